@@ -1,0 +1,252 @@
+//! The breaker's state machine.
+//!
+//! Invariants: the generation grows by one at each change of state, and a ticket counts only in the
+//! generation that issued it. While half-open, running and passed probes never exceed `probes`.
+
+use super::{Cause, Change, Config, Outcome, Refused, State, rules::Tally};
+use crate::InvalidSetting;
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+const UNREAD_CHANGES: usize = 64;
+
+/// A breaker with no lock and no clock: every method takes `now`.
+///
+/// ```
+/// use fuseboard_core::breaker::{Config, Machine, Outcome, State};
+/// use std::time::{Duration, Instant};
+///
+/// let pause = Duration::from_secs(30);
+/// let mut breaker = Machine::new(Config::new().consecutive_failures(1).open_for(pause).probes(1))?;
+/// let start = Instant::now();
+///
+/// let call = breaker.admit(start)?;
+/// breaker.finish(call, Outcome::Failure, Duration::ZERO, start);
+/// assert_eq!(breaker.admit(start).unwrap_err().retry_after, pause);
+///
+/// let probe = breaker.admit(start + pause)?;
+/// breaker.finish(probe, Outcome::Success, Duration::ZERO, start + pause);
+/// assert_eq!(breaker.state(start + pause), State::Closed);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Machine {
+    config: Config,
+    phase: Phase,
+    generation: u64,
+    tally: Tally,
+    changes: VecDeque<Change>,
+}
+
+#[derive(Clone, Debug)]
+enum Phase {
+    Closed,
+    Open { since: Instant },
+    HalfOpen(Probes),
+    ForcedOpen,
+}
+
+#[derive(Clone, Debug, Default)]
+struct Probes {
+    /// When each probe without a result began.
+    running: Vec<Instant>,
+    passed: u64,
+    slow: u64,
+}
+
+/// Proof that a [`Machine`] admitted a call. Hand it back to [`Machine::finish`].
+#[derive(Debug)]
+#[must_use = "a probe's slot stays taken until its ticket is finished or times out"]
+pub struct Ticket {
+    generation: u64,
+    role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Role {
+    Call,
+    Probe {
+        began: Instant,
+    },
+    /// A stream that passed as a probe and is still running.
+    PassedProbe,
+}
+
+impl Ticket {
+    /// Whether the call was admitted while half-open.
+    pub fn is_probe(&self) -> bool {
+        self.role != Role::Call
+    }
+}
+
+impl Machine {
+    /// A closed breaker.
+    pub fn new(config: Config) -> Result<Self, InvalidSetting> {
+        let config = config.resolve()?;
+        let tally = Tally::new(&config);
+        Ok(Self { config, phase: Phase::Closed, generation: 0, tally, changes: VecDeque::new() })
+    }
+
+    /// The state, after any change that time has brought.
+    pub fn state(&mut self, now: Instant) -> State {
+        self.catch_up(now);
+        self.phase.state()
+    }
+
+    /// Whether [`admit`](Self::admit) would succeed. It takes no probe slot.
+    pub fn check(&mut self, now: Instant) -> Result<(), Refused> {
+        let state = self.state(now);
+        let retry_after = match &self.phase {
+            Phase::Closed => return Ok(()),
+            Phase::HalfOpen(probes) if probes.taken() < self.config.probes.into() => return Ok(()),
+            Phase::HalfOpen(_) => Duration::ZERO,
+            Phase::Open { since } => {
+                self.config.open_for.saturating_sub(now.saturating_duration_since(*since))
+            }
+            Phase::ForcedOpen => self.config.open_for,
+        };
+        Err(Refused { state, retry_after })
+    }
+
+    /// Asks to make a call.
+    pub fn admit(&mut self, now: Instant) -> Result<Ticket, Refused> {
+        self.check(now)?;
+        let role = match &mut self.phase {
+            Phase::HalfOpen(probes) => {
+                probes.running.push(now);
+                Role::Probe { began: now }
+            }
+            _ => Role::Call,
+        };
+        Ok(Ticket { generation: self.generation, role })
+    }
+
+    /// Reports that a stream gave its first content after `took`. A probe succeeds here, so that a
+    /// long answer does not hold the breaker half-open; if the stream then fails, that is a new
+    /// failure. Any other call is judged only by [`finish`](Self::finish).
+    pub fn first_content(&mut self, ticket: &mut Ticket, took: Duration, now: Instant) {
+        if let Role::Probe { began } = ticket.role {
+            self.catch_up(now);
+            if ticket.generation == self.generation {
+                self.finish_probe(began, Outcome::Success, took, now);
+                ticket.role = Role::PassedProbe;
+            }
+        }
+    }
+
+    /// Reports a call's result. `took` is what the slow-call rule sees.
+    pub fn finish(&mut self, ticket: Ticket, outcome: Outcome, took: Duration, now: Instant) {
+        self.catch_up(now);
+        let changes_since = self.generation.wrapping_sub(ticket.generation);
+        match (ticket.role, &self.phase, changes_since, outcome) {
+            (Role::Probe { began }, _, 0, _) => self.finish_probe(began, outcome, took, now),
+            (Role::PassedProbe, Phase::HalfOpen(_), 0, Outcome::Failure) => {
+                self.open(Cause::ProbeFailed, now);
+            }
+            (Role::Call, Phase::Closed, 0, Outcome::Success | Outcome::Failure)
+            | (Role::PassedProbe, Phase::Closed, 1, Outcome::Failure) => {
+                let failed = outcome == Outcome::Failure;
+                if let Some(cause) = self.tally.add(&self.config, failed, took, now) {
+                    self.open(cause, now);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Opens a closed or half-open breaker as a rule would: probes follow after the pause.
+    pub fn trip(&mut self, now: Instant) {
+        if !self.state(now).is_open() {
+            self.open(Cause::Manual, now);
+        }
+    }
+
+    /// Refuses every call until [`reset`](Self::reset).
+    pub fn force_open(&mut self, now: Instant) {
+        if self.state(now) != State::ForcedOpen {
+            self.enter(Phase::ForcedOpen, Cause::Manual, now);
+        }
+    }
+
+    /// Closes the breaker, from any state.
+    pub fn reset(&mut self, now: Instant) {
+        if self.state(now) != State::Closed {
+            self.enter(Phase::Closed, Cause::Manual, now);
+        }
+    }
+
+    /// Takes the oldest change of state not yet taken. The latest 64 are kept.
+    pub fn poll_change(&mut self) -> Option<Change> {
+        self.changes.pop_front()
+    }
+
+    fn finish_probe(&mut self, began: Instant, outcome: Outcome, took: Duration, now: Instant) {
+        let Phase::HalfOpen(probes) = &mut self.phase else { return };
+        if let Some(index) = probes.running.iter().position(|&start| start == began) {
+            probes.running.swap_remove(index);
+        }
+        match outcome {
+            Outcome::Neutral => {}
+            Outcome::Failure => self.open(Cause::ProbeFailed, now),
+            Outcome::Success => {
+                probes.passed += 1;
+                probes.slow += u64::from(self.config.is_slow(took));
+                if probes.passed >= self.config.probes.into() {
+                    match self.config.too_slow(probes.slow, probes.passed) {
+                        Some(cause) => self.open(cause, now),
+                        None => self.enter(Phase::Closed, Cause::ProbesSucceeded, now),
+                    }
+                }
+            }
+        }
+    }
+
+    /// Makes the changes that were due by `now`, each dated when it was due.
+    fn catch_up(&mut self, now: Instant) {
+        let due = |start: Instant, after| start.checked_add(after).filter(|&at| at <= now);
+        if let Phase::HalfOpen(probes) = &self.phase
+            && let Some(&oldest) = probes.running.iter().min()
+            && let Some(at) = due(oldest, self.config.probe_timeout)
+        {
+            self.open(Cause::ProbeTimedOut, at);
+        }
+        if let Phase::Open { since } = self.phase
+            && let Some(at) = due(since, self.config.open_for)
+        {
+            self.enter(Phase::HalfOpen(Probes::default()), Cause::PauseOver, at);
+        }
+    }
+
+    fn open(&mut self, cause: Cause, at: Instant) {
+        self.enter(Phase::Open { since: at }, cause, at);
+    }
+
+    fn enter(&mut self, phase: Phase, cause: Cause, at: Instant) {
+        if self.changes.len() == UNREAD_CHANGES {
+            self.changes.pop_front();
+        }
+        self.changes.push_back(Change { from: self.phase.state(), to: phase.state(), cause, at });
+        self.phase = phase;
+        self.generation += 1;
+        self.tally.clear();
+    }
+}
+
+impl Phase {
+    fn state(&self) -> State {
+        match self {
+            Self::Closed => State::Closed,
+            Self::Open { .. } => State::Open,
+            Self::HalfOpen(_) => State::HalfOpen,
+            Self::ForcedOpen => State::ForcedOpen,
+        }
+    }
+}
+
+impl Probes {
+    fn taken(&self) -> u64 {
+        self.passed + self.running.len() as u64
+    }
+}

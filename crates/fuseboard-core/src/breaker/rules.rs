@@ -1,0 +1,56 @@
+//! The rules that open a closed breaker.
+
+use super::{Cause, Config};
+use crate::window::Window;
+use std::time::{Duration, Instant};
+
+/// The results since the breaker last closed.
+#[derive(Clone, Debug)]
+pub(super) struct Tally {
+    streak: u64,
+    /// Calls, failures, slow calls.
+    window: Window<3>,
+}
+
+impl Tally {
+    pub(super) fn new(config: &Config) -> Self {
+        Self { streak: 0, window: Window::new(config.extent) }
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.streak = 0;
+        self.window.clear();
+    }
+
+    /// Counts a result, and returns the first rule that is now met.
+    pub(super) fn add(
+        &mut self,
+        config: &Config,
+        failed: bool,
+        took: Duration,
+        now: Instant,
+    ) -> Option<Cause> {
+        self.streak = if failed { self.streak + 1 } else { 0 };
+        let entry = [1, failed.into(), config.is_slow(took).into()];
+        let [calls, failures, slow] = self.window.add(entry, now);
+        if config.consecutive_failures.is_some_and(|limit| self.streak >= limit.into()) {
+            Some(Cause::ConsecutiveFailures { failures: self.streak })
+        } else if calls < config.min_calls.into() {
+            None
+        } else if config.failure_rate.is_some_and(|rate| rate.is_reached_by(failures, calls)) {
+            Some(Cause::FailureRate { failures, calls })
+        } else {
+            config.too_slow(slow, calls)
+        }
+    }
+}
+
+impl Config {
+    pub(super) fn is_slow(&self, took: Duration) -> bool {
+        self.slow_call.is_some_and(|threshold| took >= threshold)
+    }
+
+    pub(super) fn too_slow(&self, slow: u64, calls: u64) -> Option<Cause> {
+        self.slow_rate.is_reached_by(slow, calls).then_some(Cause::SlowRate { slow, calls })
+    }
+}

@@ -1,0 +1,193 @@
+//! The breaker behind a lock, with a clock and a listener.
+
+use super::{Change, Config, Machine, Outcome, Refused, State, Ticket};
+use crate::{InvalidSetting, clock};
+use parking_lot::{Mutex, MutexGuard};
+use std::{
+    borrow::Cow,
+    fmt,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+pub(crate) type Listener = Box<dyn Fn(&Change) + Send + Sync>;
+
+/// A breaker that threads share. Clones are the same breaker.
+#[derive(Clone)]
+pub struct Breaker(Arc<Shared>);
+
+struct Shared {
+    locked: Mutex<Locked>,
+    listener: Listener,
+    #[cfg(feature = "tokio")]
+    opened: tokio::sync::Notify,
+}
+
+struct Locked {
+    machine: Machine,
+    /// Some thread is running the listener, and will deliver any further change as well.
+    announcing: bool,
+}
+
+impl Breaker {
+    /// A closed breaker.
+    pub fn new(config: Config) -> Result<Self, InvalidSetting> {
+        Self::with_listener(config, |_| {})
+    }
+
+    /// A closed breaker that tells `listener` of each change of state, in order. The listener runs
+    /// with no lock held, so it may use the breaker; a panic in it goes no further.
+    ///
+    /// ```
+    /// use fuseboard_core::breaker::{Breaker, Config, Outcome};
+    ///
+    /// let (log, lines) = std::sync::mpsc::channel();
+    /// let breaker = Breaker::with_listener(Config::new(), move |change| {
+    ///     let _ = log.send(format!("{}: {}", change.to, change.cause));
+    /// })?;
+    /// while let Ok(permit) = breaker.acquire() {
+    ///     permit.finish(Outcome::Failure);
+    /// }
+    /// assert_eq!(lines.try_recv()?, "open: 5 failures in a row");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn with_listener(
+        config: Config,
+        listener: impl Fn(&Change) + Send + Sync + 'static,
+    ) -> Result<Self, InvalidSetting> {
+        Ok(Self(Arc::new(Shared {
+            locked: Mutex::new(Locked { machine: Machine::new(config)?, announcing: false }),
+            listener: Box::new(listener),
+            #[cfg(feature = "tokio")]
+            opened: tokio::sync::Notify::new(),
+        })))
+    }
+
+    /// Asks to make a call.
+    pub fn acquire(&self) -> Result<Permit<'_>, Refused> {
+        self.with(|machine, now| {
+            let ticket = Some(machine.admit(now)?);
+            Ok(Permit { breaker: Cow::Borrowed(self), ticket, began: now, took: None })
+        })
+    }
+
+    /// Whether [`acquire`](Self::acquire) would succeed. It takes no probe slot.
+    pub fn check(&self) -> Result<(), Refused> {
+        self.with(Machine::check)
+    }
+
+    /// The state now.
+    pub fn state(&self) -> State {
+        self.with(Machine::state)
+    }
+
+    /// Opens a closed or half-open breaker as a rule would: probes follow after the pause.
+    pub fn trip(&self) {
+        self.with(Machine::trip);
+    }
+
+    /// Refuses every call until [`reset`](Self::reset).
+    pub fn force_open(&self) {
+        self.with(Machine::force_open);
+    }
+
+    /// Closes the breaker, from any state.
+    pub fn reset(&self) {
+        self.with(Machine::reset);
+    }
+
+    /// Resolves once the breaker is open or forced open.
+    #[cfg(feature = "tokio")]
+    pub(crate) async fn opened(&self) -> Refused {
+        loop {
+            let next_opening = self.0.opened.notified();
+            match self.check() {
+                Err(refused) if refused.state.is_open() => return refused,
+                _ => next_opening.await,
+            }
+        }
+    }
+
+    fn with<T>(&self, step: impl FnOnce(&mut Machine, Instant) -> T) -> T {
+        let now = clock::now();
+        let mut locked = self.0.locked.lock();
+        let result = step(&mut locked.machine, now);
+        while !locked.announcing
+            && let Some(change) = locked.machine.poll_change()
+        {
+            locked.announcing = true;
+            MutexGuard::unlocked(&mut locked, || self.announce(&change));
+            locked.announcing = false;
+        }
+        result
+    }
+
+    fn announce(&self, change: &Change) {
+        #[cfg(feature = "tokio")]
+        if change.to.is_open() {
+            self.0.opened.notify_waiters();
+        }
+        // The panic hook has reported it. Unwinding on would silence the breaker for good.
+        let _ = catch_unwind(AssertUnwindSafe(|| (self.0.listener)(change)));
+    }
+}
+
+impl fmt::Debug for Breaker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Breaker").field("state", &self.state()).finish_non_exhaustive()
+    }
+}
+
+/// Leave to make one call. Dropped without a result, it is [`Outcome::Neutral`].
+#[derive(Debug)]
+#[must_use = "the breaker learns nothing from a permit that is not finished"]
+pub struct Permit<'a> {
+    breaker: Cow<'a, Breaker>,
+    ticket: Option<Ticket>,
+    began: Instant,
+    /// The time to a stream's first content.
+    took: Option<Duration>,
+}
+
+impl Permit<'_> {
+    /// Whether the call was admitted while half-open.
+    pub fn is_probe(&self) -> bool {
+        self.ticket.as_ref().is_some_and(Ticket::is_probe)
+    }
+
+    /// Reports a stream's first content. Its speed is judged by this moment, and a probe succeeds
+    /// here: see [`Machine::first_content`].
+    pub fn first_content(&mut self) {
+        let Some(ticket) = &mut self.ticket else { return };
+        self.breaker.with(|machine, now| {
+            let took = self.took.get_or_insert(now.saturating_duration_since(self.began));
+            machine.first_content(ticket, *took, now);
+        });
+    }
+
+    /// Reports the result.
+    pub fn finish(mut self, outcome: Outcome) {
+        self.report(outcome);
+    }
+
+    /// A permit that no longer borrows the breaker, to move into a task or a stream.
+    pub fn into_owned(mut self) -> Permit<'static> {
+        let breaker = Cow::Owned(Breaker::clone(&self.breaker));
+        Permit { breaker, ticket: self.ticket.take(), began: self.began, took: self.took }
+    }
+
+    fn report(&mut self, outcome: Outcome) {
+        let Some(ticket) = self.ticket.take() else { return };
+        self.breaker.with(|machine, now| {
+            let took = self.took.unwrap_or(now.saturating_duration_since(self.began));
+            machine.finish(ticket, outcome, took, now);
+        });
+    }
+}
+
+impl Drop for Permit<'_> {
+    fn drop(&mut self) {
+        self.report(Outcome::Neutral);
+    }
+}

@@ -1,0 +1,13 @@
+//! The one place that reads the time. Machines take it as an argument.
+
+use std::time::Instant;
+
+#[cfg(feature = "tokio")]
+pub(crate) fn now() -> Instant {
+    tokio::time::Instant::now().into_std()
+}
+
+#[cfg(not(feature = "tokio"))]
+pub(crate) fn now() -> Instant {
+    Instant::now()
+}

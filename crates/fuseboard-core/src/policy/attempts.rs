@@ -1,0 +1,147 @@
+//! The steps of one call: admit, settle, retry.
+
+use super::{Policy, Refusal};
+use crate::{
+    Judgement, Verdict,
+    breaker::{Outcome, Permit},
+    bulkhead::Slot,
+    clock,
+};
+use std::time::Duration;
+
+/// The attempts of one call at one upstream, for work that [`Policy::call`] cannot wrap.
+///
+/// ```
+/// use fuseboard_core::{Judgement, Policy, Verdict};
+/// use std::time::Duration;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let policy = Policy::builder().build()?;
+/// let mut results = vec![Verdict::Success, Verdict::Failed];
+///
+/// let mut attempts = policy.attempts();
+/// while let Some(verdict) = results.pop() {
+///     let attempt = attempts.admit().await?;
+///     let judgement = Judgement::new(verdict);
+///     attempt.settle(&judgement);
+///     if !attempts.retry(&judgement, Duration::MAX).await {
+///         break;
+///     }
+/// }
+/// assert!(results.is_empty());
+/// # Ok(())
+/// # }
+/// ```
+#[derive(Debug)]
+pub struct Attempts<'a> {
+    policy: &'a Policy,
+    made: u32,
+    failed_before: bool,
+}
+
+/// One attempt's breaker permit and bulkhead slot. Dropped unsettled, it is neutral.
+#[derive(Debug)]
+#[must_use = "the breaker learns nothing from an attempt that is not settled"]
+pub struct Attempt {
+    policy: Policy,
+    permit: Permit<'static>,
+    failed_before: bool,
+    _slot: Slot,
+}
+
+impl<'a> Attempts<'a> {
+    pub(super) fn new(policy: &'a Policy) -> Self {
+        Self { policy, made: 0, failed_before: false }
+    }
+
+    /// Waits out a rate limit's hint (up to `max_delay`) and for a slot, and asks the breaker. A
+    /// breaker that opens ends either wait.
+    pub async fn admit(&mut self) -> Result<Attempt, Refusal> {
+        let shared = &*self.policy.0;
+        let mut patience = shared.max_delay;
+        let mut slot = None;
+        loop {
+            if let Some(retry_after) = shared.keep_off.remaining() {
+                slot = None;
+                shared.breaker.check()?;
+                patience =
+                    patience.checked_sub(retry_after).ok_or(Refusal::Throttled { retry_after })?;
+                self.unless_opened(tokio::time::sleep(retry_after)).await?;
+                continue;
+            }
+            let permit = shared.breaker.acquire()?;
+            if let Some(slot) = slot.take().or_else(|| shared.bulkhead.try_acquire()) {
+                if self.made == 0 {
+                    shared.retries.lock().record_call(clock::now());
+                }
+                self.made += 1;
+                return Ok(Attempt {
+                    policy: self.policy.clone(),
+                    permit: permit.into_owned(),
+                    failed_before: self.failed_before,
+                    _slot: slot,
+                });
+            }
+            // Time in the line is not the upstream's slowness, and must not hold a probe's place.
+            drop(permit);
+            let acquired = self.unless_opened(shared.bulkhead.acquire()).await?;
+            slot = Some(acquired.ok_or(Refusal::BulkheadFull)?);
+        }
+    }
+
+    /// Decides whether the attempt just settled is followed by another, and if so waits for its
+    /// turn. It is not if the judgement forbids it, the attempts or the budget are spent, the wait
+    /// would not end `within` that time, or the breaker opens.
+    pub async fn retry(&mut self, judgement: &Judgement, within: Duration) -> bool {
+        let shared = &*self.policy.0;
+        self.failed_before |= judgement.sent && judgement.outcome() == Outcome::Failure;
+        if !judgement.may_retry || shared.breaker.state().is_open() {
+            return false;
+        }
+        let wait = {
+            let mut retries = shared.retries.lock();
+            let wait = retries.wait(self.made, judgement.hint);
+            wait.filter(|&wait| wait < within && retries.spend(clock::now()))
+        };
+        let Some(wait) = wait else { return false };
+        self.unless_opened(tokio::time::sleep(wait)).await.is_ok()
+    }
+
+    /// Boxed, so that the many calls that never wait do not carry a wait's state.
+    fn unless_opened<T>(
+        &self,
+        wait: impl Future<Output = T>,
+    ) -> impl Future<Output = Result<T, Refusal>> {
+        let breaker = &self.policy.0.breaker;
+        Box::pin(async move {
+            tokio::select! {
+                biased;
+                refused = breaker.opened() => Err(refused.into()),
+                value = wait => Ok(value),
+            }
+        })
+    }
+}
+
+impl Attempt {
+    /// Reports a stream's first content: see [`Permit::first_content`].
+    pub fn first_content(&mut self) {
+        self.permit.first_content();
+    }
+
+    /// Reports the result and frees the slot.
+    ///
+    /// A closed breaker hears only the first failure of a call, so that one bad payload's retries
+    /// cannot open it. It hears every failure that was [`unsent`](Judgement::unsent).
+    pub fn settle(self, judgement: &Judgement) {
+        if let (Verdict::Throttled, Some(hint)) = (judgement.verdict, judgement.hint) {
+            self.policy.0.keep_off.extend(hint);
+        }
+        let repeated = self.failed_before && judgement.sent && !self.permit.is_probe();
+        self.permit.finish(match judgement.outcome() {
+            Outcome::Failure if repeated => Outcome::Neutral,
+            outcome => outcome,
+        });
+    }
+}

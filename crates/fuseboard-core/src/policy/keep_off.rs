@@ -1,0 +1,26 @@
+use crate::clock;
+use parking_lot::Mutex;
+use std::time::{Duration, Instant};
+
+/// One absurd `Retry-After` must not take an upstream away for a day.
+const LONGEST: Duration = Duration::from_secs(600);
+
+/// The time until which a rate limit keeps every call away.
+#[derive(Debug, Default)]
+pub(super) struct KeepOff(Mutex<Option<Instant>>);
+
+impl KeepOff {
+    pub(super) fn extend(&self, hint: Duration) {
+        let mut until = self.0.lock();
+        *until = (*until).max(Some(clock::now() + hint.min(LONGEST)));
+    }
+
+    pub(super) fn remaining(&self) -> Option<Duration> {
+        let mut until = self.0.lock();
+        let remaining = (*until)?.saturating_duration_since(clock::now());
+        if remaining.is_zero() {
+            *until = None;
+        }
+        until.map(|_| remaining)
+    }
+}

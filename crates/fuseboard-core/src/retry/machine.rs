@@ -1,0 +1,68 @@
+use super::Config;
+use crate::{
+    InvalidSetting,
+    window::{Extent, Window},
+};
+use std::time::{Duration, Instant};
+
+const BUDGET_SECONDS: u64 = 10;
+const FREE_RETRIES_A_SECOND: u64 = 10;
+
+/// The backoff and the retry budget of one upstream, with no lock and no clock.
+#[derive(Clone, Debug)]
+pub struct Machine {
+    config: Config,
+    /// Calls, retries.
+    recent: Window<2>,
+    random: fastrand::Rng,
+}
+
+impl Machine {
+    /// The same `seed` draws the same jitter.
+    pub fn new(config: Config, seed: u64) -> Result<Self, InvalidSetting> {
+        config.check()?;
+        let recent = Window::new(Extent::Time(Duration::from_secs(BUDGET_SECONDS)));
+        Ok(Self { config, recent, random: fastrand::Rng::with_seed(seed) })
+    }
+
+    /// Counts a call's first attempt, which adds to the budget.
+    pub fn record_call(&mut self, now: Instant) {
+        self.recent.add([1, 0], now);
+    }
+
+    /// The wait after a call's `attempts_made`-th attempt, or `None` if it should give up.
+    ///
+    /// A `hint` from the upstream replaces the backoff. Its jitter only ever adds, so that callers
+    /// neither come back early nor all at once.
+    pub fn wait(&mut self, attempts_made: u32, hint: Option<Duration>) -> Option<Duration> {
+        let Config { attempts, delay, max_delay, jitter, .. } = self.config;
+        if attempts_made >= attempts || hint.is_some_and(|hint| hint > max_delay) {
+            return None;
+        }
+        let (least, most) = match hint.filter(|hint| !hint.is_zero()) {
+            Some(hint) => (hint, hint.saturating_add(scale(hint.min(delay), jitter.fraction()))),
+            None => {
+                let doublings = 2u32.saturating_pow(attempts_made.saturating_sub(1));
+                let base = delay.saturating_mul(doublings).min(max_delay);
+                let spread = scale(base, jitter.fraction());
+                (base - spread, base.saturating_add(spread))
+            }
+        };
+        Some(least + scale(most.min(max_delay) - least, self.random.f64()))
+    }
+
+    /// Takes one retry from the budget, or returns `false` if it is spent.
+    pub fn spend(&mut self, now: Instant) -> bool {
+        let [calls, retries] = self.recent.add([0, 0], now);
+        let allowed =
+            retries < FREE_RETRIES_A_SECOND * BUDGET_SECONDS + self.config.budget.of(calls);
+        self.recent.add([0, allowed.into()], now);
+        allowed
+    }
+}
+
+/// At most `length`, whatever the rounding.
+fn scale(length: Duration, fraction: f64) -> Duration {
+    Duration::try_from_secs_f64(length.as_secs_f64() * fraction)
+        .map_or(length, |part| part.min(length))
+}
