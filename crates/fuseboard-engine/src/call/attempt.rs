@@ -1,0 +1,150 @@
+//! One attempt: send, read until there is something to judge or to pass on, and settle.
+
+use super::{
+    Call, Payload,
+    feed::{Broken, Feed},
+    record::AttemptRecord,
+};
+use crate::{
+    body::Held,
+    headers::drop_hop_by_hop,
+    plan::Streaming,
+    upstream::{AnswerBody, Fault},
+};
+use bytes::Bytes;
+use fuseboard_core::{Judgement, Verdict};
+use http::{HeaderMap, Response, header, response::Parts};
+use tokio::time::timeout_at;
+
+pub(super) enum Attempted {
+    Answered(Judgement, Response<Bytes>),
+    Faulted(Judgement, Fault),
+    /// Not settled yet.
+    Streaming(Box<Begun>),
+}
+
+/// A stream that has given its first content.
+pub(super) struct Begun {
+    pub(super) head: Parts,
+    pub(super) held: Bytes,
+    pub(super) feed: Feed,
+    pub(super) record: AttemptRecord,
+}
+
+enum Received {
+    Whole(Response<Bytes>),
+    Stream(Parts, AnswerBody),
+}
+
+enum Read {
+    Whole(Judgement, Response<Bytes>),
+    Content(Box<(Parts, Bytes, Feed)>),
+}
+
+pub(super) async fn make(
+    mut record: AttemptRecord,
+    call: &Call,
+    streaming: Streaming,
+) -> Attempted {
+    match exchange(&mut record, call, streaming).await {
+        Ok(Read::Whole(judgement, answer)) => {
+            record.settle(&judgement, format_args!("status {}", answer.status().as_u16()));
+            Attempted::Answered(judgement, answer)
+        }
+        Ok(Read::Content(stream)) => {
+            let (head, held, feed) = *stream;
+            Attempted::Streaming(Box::new(Begun { head, held, feed, record }))
+        }
+        Err(fault) => {
+            let judgement = fault.judgement(record.sent);
+            record.settle(&judgement, &fault);
+            Attempted::Faulted(judgement, fault)
+        }
+    }
+}
+
+async fn exchange(
+    record: &mut AttemptRecord,
+    call: &Call,
+    streaming: Streaming,
+) -> Result<Read, Fault> {
+    let AttemptRecord { upstream, began, sent, .. } = record;
+    let (began, timeouts) = (*began, upstream.plan.timeouts);
+    let asked_for_stream = matches!(&call.payload, Payload::Chat(chat) if chat.is_streamed());
+    let (limit, late) = if asked_for_stream && timeouts.first_token < timeouts.attempt {
+        (timeouts.first_token, Fault::FirstToken(timeouts.first_token))
+    } else {
+        (timeouts.attempt, Fault::Timeout(timeouts.attempt))
+    };
+    let receive = async {
+        let (mut head, body) =
+            upstream.pool.send(|| upstream.target.request(call), began, sent).await?.into_parts();
+        drop_hop_by_hop(&mut head.headers);
+        let succeeded = head.status.is_success()
+            && upstream
+                .configured_verdict(head.status)
+                .is_none_or(|verdict| verdict == Verdict::Success);
+        let is_service = matches!(call.payload, Payload::Service { .. });
+        if succeeded && (asked_for_stream || (is_service && is_event_stream(&head.headers))) {
+            return Ok(Received::Stream(head, body));
+        }
+        Ok(Received::Whole(Response::from_parts(head, body.read_whole(upstream.max_body).await?)))
+    };
+    let stream = match timeout_at(began + limit, receive).await.map_err(|_| late).flatten()? {
+        Received::Whole(answer) => {
+            return upstream
+                .judge(answer)
+                .map(|(judgement, answer)| Read::Whole(judgement, answer));
+        }
+        Received::Stream(head, body) => {
+            let feed = Feed::new(body, upstream, began);
+            // Boxed, so that unstreamed calls do not carry a stream's state.
+            Box::pin(hold_back(record, head, feed, streaming))
+        }
+    };
+    stream.await
+}
+
+/// Reads a stream for as long as a failure should still go unseen.
+async fn hold_back(
+    record: &mut AttemptRecord,
+    mut head: Parts,
+    mut feed: Feed,
+    streaming: Streaming,
+) -> Result<Read, Fault> {
+    head.headers.remove(header::CONTENT_LENGTH);
+    let mut held = Held::new(record.upstream.max_body);
+    loop {
+        let piece = feed.next().await;
+        held.push(piece.bytes).map_err(|_| Fault::TooLarge)?;
+        if piece.content {
+            record.content_arrived();
+        }
+        match piece.end {
+            None if piece.content && streaming == Streaming::Live => {
+                return Ok(Read::Content(Box::new((head, held.into_bytes(), feed))));
+            }
+            None => {}
+            Some(Ok(verdict)) => {
+                feed.finish();
+                return Ok(Read::Whole(
+                    verdict.into(),
+                    Response::from_parts(head, held.into_bytes()),
+                ));
+            }
+            Some(Err(Broken::Fault(fault))) => return Err(fault),
+            Some(Err(Broken::NoAnswer(problem))) => {
+                let (judgement, error) = record.upstream.judge_no_answer(problem, head.headers)?;
+                return Ok(Read::Whole(judgement, error));
+            }
+        }
+    }
+}
+
+fn is_event_stream(headers: &HeaderMap) -> bool {
+    let Some(value) = headers.get(header::CONTENT_TYPE) else { return false };
+    let essence =
+        value.as_bytes().split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii();
+    essence.eq_ignore_ascii_case(b"text/event-stream")
+        || essence.eq_ignore_ascii_case(b"application/x-ndjson")
+}

@@ -1,0 +1,86 @@
+//! What the caller is told when no upstream answered.
+
+use crate::{Code, Error, Upstream, upstream::Fault};
+use bytes::Bytes;
+use fuseboard_core::{breaker::State, policy::Refusal};
+use http::Response;
+use std::{sync::Arc, time::Duration};
+
+type RealError = (Arc<Upstream>, Response<Bytes>);
+
+#[derive(Default)]
+pub(super) struct Failures {
+    /// The last real error of the first upstream that gave one.
+    real: Option<Box<RealError>>,
+    /// One for each other upstream, in order. Only refusals have a `retry_after`.
+    own: Vec<(Arc<Upstream>, Error)>,
+    deadline: Option<Duration>,
+}
+
+impl Failures {
+    pub(super) fn answered(&mut self, upstream: &Arc<Upstream>, error: Response<Bytes>) {
+        if self.real.as_ref().is_none_or(|real| Arc::ptr_eq(&real.0, upstream)) {
+            self.real = Some(Box::new((upstream.clone(), error)));
+        }
+    }
+
+    pub(super) fn faulted(&mut self, upstream: &Arc<Upstream>, fault: &Fault) {
+        self.own.retain(|(other, _)| !Arc::ptr_eq(other, upstream));
+        self.own.push((upstream.clone(), fault.to_error(upstream.name())));
+    }
+
+    pub(super) fn refused(&mut self, upstream: &Arc<Upstream>, refusal: Refusal) {
+        match refusal {
+            Refusal::CircuitOpen(refused) => {
+                let why = match refused.state {
+                    State::ForcedOpen => "its breaker was opened by a person",
+                    State::HalfOpen => "its breaker is half-open, and waits for its probes",
+                    _ => "its breaker is open",
+                };
+                self.turned_away(upstream, Code::CircuitOpen, why, refused.retry_after);
+            }
+            Refusal::Throttled { retry_after, .. } => self.throttled(upstream, retry_after),
+            _ => {
+                self.turned_away(upstream, Code::Overloaded, "its bulkhead is full", Duration::ZERO)
+            }
+        }
+    }
+
+    pub(super) fn throttled(&mut self, upstream: &Arc<Upstream>, hint: Duration) {
+        self.turned_away(upstream, Code::Overloaded, "its rate limit asks for a pause", hint);
+    }
+
+    pub(super) fn out_of_time(&mut self, deadline: Duration) {
+        self.deadline = Some(deadline);
+    }
+
+    fn turned_away(
+        &mut self,
+        upstream: &Arc<Upstream>,
+        code: Code,
+        why: &str,
+        retry_after: Duration,
+    ) {
+        let message = format!("{}: {why}", upstream.name());
+        self.own.push((upstream.clone(), Error { code, message, retry_after: Some(retry_after) }));
+    }
+
+    /// With no real error, the message covers every upstream. The code is the deadline's, else the
+    /// first failed attempt's, else that of the refusal that will end soonest.
+    pub(super) fn into_reply(self) -> Result<RealError, Error> {
+        if let Some(real) = self.real {
+            return Ok(*real);
+        }
+        let own = self.own.into_iter().map(|(_, error)| error);
+        let errors: Vec<_> = self.deadline.map(deadline_error).into_iter().chain(own).collect();
+        let message =
+            errors.iter().map(|error| error.message.as_str()).collect::<Vec<_>>().join("; ");
+        let chosen = errors.into_iter().min_by_key(|error| error.retry_after);
+        Err(Error { message, ..chosen.unwrap_or(Code::Unreachable.with("")) })
+    }
+}
+
+pub(super) fn deadline_error(deadline: Duration) -> Error {
+    Code::Timeout
+        .with(format!("no whole answer within {} (deadline)", humantime::format_duration(deadline)))
+}

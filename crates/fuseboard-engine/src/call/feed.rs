@@ -1,0 +1,135 @@
+//! Reads an upstream's stream under its three timeouts.
+
+use crate::{
+    Upstream,
+    plan::{Api, Timeouts},
+    upstream::{AnswerBody, Fault},
+};
+use bytes::Bytes;
+use fuseboard_core::Verdict;
+use fuseboard_llm::{NoAnswer, Step, openai::ChatStream};
+use std::time::Duration;
+use tokio::time::{Instant, timeout_at};
+
+pub(super) struct Piece {
+    pub(super) bytes: Bytes,
+    pub(super) content: bool,
+    pub(super) end: Option<Result<Verdict, Broken>>,
+}
+
+pub(super) enum Broken {
+    Fault(Fault),
+    NoAnswer(NoAnswer),
+}
+
+pub(super) struct Feed {
+    body: AnswerBody,
+    reader: Reader,
+    timeouts: Timeouts,
+    began: Instant,
+    has_content: bool,
+    /// Time spent waiting for the upstream since its last content. A slow caller adds nothing to it.
+    silence: Duration,
+    /// All the time spent waiting for the upstream.
+    waited: Duration,
+}
+
+enum Reader {
+    Chat(ChatStream),
+    /// A service's bytes pass as they come. Only comments and blank lines are told from content.
+    Service {
+        in_comment: bool,
+        at_line_start: bool,
+    },
+}
+
+impl Feed {
+    pub(super) fn new(body: AnswerBody, upstream: &Upstream, began: Instant) -> Self {
+        let reader = match upstream.plan.api {
+            Api::Http => Reader::Service { in_comment: false, at_line_start: true },
+            Api::OpenAi => Reader::Chat(ChatStream::new(upstream.max_body)),
+        };
+        let (timeouts, waited) = (upstream.plan.timeouts, began.elapsed());
+        Self { body, reader, timeouts, began, has_content: false, silence: waited, waited }
+    }
+
+    /// Not to be called after a piece with an end.
+    pub(super) async fn next(&mut self) -> Piece {
+        let step = match (self.chunk().await, &mut self.reader) {
+            (Ok(Some(chunk)), reader) => Ok(reader.feed(chunk)),
+            (Ok(None), Reader::Service { .. }) => {
+                Ok(Step { end: Some(Ok(Verdict::Success)), ..Step::default() })
+            }
+            (Err(fault), Reader::Service { .. }) => Err(fault),
+            (stopped, Reader::Chat(chat)) => {
+                chat.close().ok_or(stopped.err().unwrap_or(Fault::Cut))
+            }
+        };
+        match step {
+            Ok(Step { bytes, content, end }) => {
+                if content {
+                    (self.has_content, self.silence) = (true, Duration::ZERO);
+                }
+                Piece { bytes, content, end: end.map(|end| end.map_err(Broken::NoAnswer)) }
+            }
+            Err(fault) => {
+                Piece { bytes: Bytes::new(), content: false, end: Some(Err(Broken::Fault(fault))) }
+            }
+        }
+    }
+
+    /// Whether most of the attempt's time went in waiting for the caller to read.
+    pub(super) fn held_up_by_caller(&self) -> bool {
+        self.waited < self.began.elapsed() / 2
+    }
+
+    /// After a proper end.
+    pub(super) fn finish(self) {
+        self.body.drain();
+    }
+
+    async fn chunk(&mut self) -> Result<Option<Bytes>, Fault> {
+        let Timeouts { attempt, first_token, idle, .. } = self.timeouts;
+        let (patience, too_quiet) = if self.has_content {
+            (idle, Fault::Idle(idle))
+        } else {
+            (first_token, Fault::FirstToken(first_token))
+        };
+        let now = Instant::now();
+        let (quiet_at, over_at) =
+            (now + patience.saturating_sub(self.silence), self.began + attempt);
+        let (until, late) = if quiet_at < over_at {
+            (quiet_at, too_quiet)
+        } else {
+            (over_at, Fault::Timeout(attempt))
+        };
+        // Checked first, since a timer does not stop a stream that always has bytes ready.
+        if until <= now {
+            return Err(late);
+        }
+        let chunk = timeout_at(until, self.body.chunk()).await.unwrap_or(Err(late));
+        let waited = now.elapsed();
+        self.silence += waited;
+        self.waited += waited;
+        chunk
+    }
+}
+
+impl Reader {
+    fn feed(&mut self, chunk: Bytes) -> Step {
+        match self {
+            Self::Chat(chat) => chat.feed(&chunk),
+            Self::Service { in_comment, at_line_start } => {
+                let mut content = false;
+                for &byte in &chunk {
+                    if *at_line_start {
+                        *in_comment = byte == b':';
+                    }
+                    *at_line_start = matches!(byte, b'\n' | b'\r');
+                    content |= !*at_line_start && !*in_comment;
+                }
+                Step { bytes: chunk, content, end: None }
+            }
+        }
+    }
+}

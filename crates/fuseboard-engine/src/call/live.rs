@@ -1,0 +1,125 @@
+//! The rest of a stream, after its first content has gone to the caller. It is read only as fast as
+//! the caller reads, so a slow caller costs no memory.
+
+use super::{
+    Body,
+    attempt::Begun,
+    cache::{self, Entry},
+    failures::deadline_error,
+    feed::{Broken, Feed},
+    record::{AttemptRecord, CallRecord},
+};
+use crate::{Code, Error, body::Held, metrics::Outcome, upstream::Fault};
+use bytes::Bytes;
+use fuseboard_core::Verdict;
+use fuseboard_llm::openai;
+use futures_util::{StreamExt, stream};
+use http::{HeaderMap, Response};
+use tokio::time::{Instant, timeout_at};
+
+struct Live {
+    feed: Feed,
+    attempt: AttemptRecord,
+    call: CallRecord,
+    deadline: Option<Instant>,
+    /// A copy for the last resort `cache`, given up once it outgrows `max_body`.
+    copy: Option<(Entry, Held)>,
+}
+
+pub(super) fn answer(
+    Begun { head, held, feed, record }: Begun,
+    call: CallRecord,
+    deadline: Option<Instant>,
+    cache: Option<cache::Slot>,
+) -> Response<Body> {
+    let entry = cache.and_then(|slot| slot.entry(head.status, &head.headers));
+    let copy = entry.map(|entry| (entry, Held::new(record.upstream.max_body)));
+    let mut live = Live { feed, attempt: record, call, deadline, copy };
+    live.keep_copy(&held);
+    let rest = stream::unfold(Some(Box::new(live)), |live| async { Some(live?.next().await) })
+        .flat_map(stream::iter);
+    Response::from_parts(head, Body::Live(stream::iter([Ok(held)]).chain(rest).boxed()))
+}
+
+/// The next bytes, then perhaps what ends a broken stream.
+type Items = std::iter::Flatten<std::array::IntoIter<Option<Result<Bytes, Error>>, 2>>;
+
+impl Live {
+    async fn next(mut self: Box<Self>) -> (Items, Option<Box<Self>>) {
+        let piece = match self.deadline.zip(self.call.agent.plan.deadline) {
+            Some((at, limit)) if at <= Instant::now() => Err(deadline_error(limit)),
+            Some((at, limit)) => {
+                timeout_at(at, self.feed.next()).await.map_err(|_| deadline_error(limit))
+            }
+            None => Ok(self.feed.next().await),
+        };
+        let (bytes, end) = match piece {
+            Ok(piece) => {
+                (piece.bytes, piece.end.map(|end| end.map_err(|broken| self.settle_broken(broken))))
+            }
+            Err(error) => (Bytes::new(), Some(Err(error))),
+        };
+        self.keep_copy(&bytes);
+        let (last, rest) = match end {
+            None => (None, Some(self)),
+            Some(Ok(verdict)) => {
+                self.complete(verdict);
+                (None, None)
+            }
+            Some(Err(error)) => (Some(self.break_off(error)), None),
+        };
+        ([(!bytes.is_empty()).then_some(Ok(bytes)), last].into_iter().flatten(), rest)
+    }
+
+    fn keep_copy(&mut self, bytes: &Bytes) {
+        if self.copy.as_mut().is_some_and(|(_, held)| held.push(bytes.clone()).is_err()) {
+            self.copy = None;
+        }
+    }
+
+    fn complete(mut self, verdict: Verdict) {
+        self.attempt.settle(&verdict.into(), "the stream is complete");
+        self.call.outcome = Outcome::of_answer(verdict);
+        if let (Verdict::Success, Some((entry, held))) = (verdict, self.copy) {
+            self.call.agent.cache.store(entry, &held.into_bytes());
+        }
+        self.feed.finish();
+    }
+
+    fn settle_broken(&mut self, broken: Broken) -> Error {
+        let upstream = self.attempt.upstream.clone();
+        let judged = match broken {
+            Broken::Fault(fault) => Err(fault),
+            Broken::NoAnswer(problem) => upstream.judge_no_answer(problem, HeaderMap::new()),
+        };
+        match judged {
+            Ok((judgement, error)) => {
+                self.attempt.settle(&judgement, "an error in the middle of a stream");
+                let message = openai::error_message(error.body())
+                    .unwrap_or("the stream ended in an error".into());
+                Code::Unreachable.with(format!("{}: {message}", upstream.name()))
+            }
+            Err(fault) => {
+                if !(matches!(fault, Fault::Timeout(_)) && self.feed.held_up_by_caller()) {
+                    self.attempt.settle(&fault.judgement(true), &fault);
+                }
+                fault.to_error(upstream.name())
+            }
+        }
+    }
+
+    /// An SDK takes any clean end for a whole answer, but raises on an error frame. A service's
+    /// stream has no such frame, so its connection is broken off.
+    fn break_off(mut self, error: Error) -> Result<Bytes, Error> {
+        self.call.outcome = Outcome::Error(error.code);
+        if !self.call.agent.is_model() {
+            return Err(error);
+        }
+        Ok(openai::write::error_frame(
+            error.code.status().as_u16(),
+            error.code.as_str(),
+            &error.message,
+        )
+        .into())
+    }
+}

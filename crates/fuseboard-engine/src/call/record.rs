@@ -1,0 +1,82 @@
+//! Guards that count a call and an attempt however they end.
+
+use crate::{Agent, Upstream, metrics::Outcome, upstream::Fault};
+use fuseboard_core::{Judgement, Verdict, breaker, policy::Attempt};
+use std::{fmt::Display, sync::Arc};
+use tokio::time::Instant;
+
+pub(super) struct CallRecord {
+    pub(super) agent: Arc<Agent>,
+    pub(super) began: Instant,
+    pub(super) outcome: Outcome,
+}
+
+impl CallRecord {
+    pub(super) fn begin(agent: Arc<Agent>) -> Self {
+        Self { agent, began: Instant::now(), outcome: Outcome::Cancelled }
+    }
+}
+
+impl Drop for CallRecord {
+    fn drop(&mut self) {
+        let (agent, took) = (self.agent.name(), self.began.elapsed());
+        self.agent.metrics.count(agent, self.outcome, took);
+        tracing::debug!(agent, outcome = self.outcome.as_str(), ?took, "call");
+    }
+}
+
+pub(super) struct AttemptRecord {
+    pub(super) upstream: Arc<Upstream>,
+    pub(super) began: Instant,
+    pub(super) sent: bool,
+    has_content: bool,
+    attempt: Option<Attempt>,
+}
+
+impl AttemptRecord {
+    pub(super) fn begin(upstream: Arc<Upstream>, attempt: Attempt) -> Self {
+        Self {
+            upstream,
+            began: Instant::now(),
+            sent: false,
+            has_content: false,
+            attempt: Some(attempt),
+        }
+    }
+
+    pub(super) fn content_arrived(&mut self) {
+        if !std::mem::replace(&mut self.has_content, true) {
+            self.upstream.history.answered(self.began.elapsed());
+            self.attempt.iter_mut().for_each(Attempt::first_content);
+        }
+    }
+
+    /// `what` goes to the log and the admin API, so it holds none of the upstream's own words.
+    pub(super) fn settle(&mut self, judgement: &Judgement, what: impl Display) {
+        let Some(attempt) = self.attempt.take() else { return };
+        let (upstream, verdict) = (&self.upstream, judgement.verdict);
+        if verdict == Verdict::Success && !self.has_content {
+            upstream.history.answered(self.began.elapsed());
+        } else if verdict == Verdict::Throttled || judgement.outcome() == breaker::Outcome::Failure
+        {
+            upstream.history.failed(format!("{verdict}: {what}"));
+        }
+        upstream.metrics.count(Some(verdict));
+        tracing::debug!(upstream = upstream.name(), %verdict, "attempt: {what}");
+        attempt.settle(judgement);
+    }
+}
+
+impl Drop for AttemptRecord {
+    fn drop(&mut self) {
+        if self.attempt.is_none() {
+            return;
+        }
+        // Callers that give up before the timeout must not hide a hung upstream.
+        if !self.has_content && self.upstream.history.looks_hung(self.began.elapsed()) {
+            self.settle(&Fault::Abandoned.judgement(self.sent), Fault::Abandoned);
+        } else {
+            self.upstream.metrics.count(None);
+        }
+    }
+}

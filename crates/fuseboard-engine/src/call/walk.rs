@@ -1,0 +1,121 @@
+//! Goes through an agent's upstreams in order, and through the attempts at each.
+
+use super::{
+    Call,
+    attempt::{self, Attempted, Begun},
+    failures::Failures,
+    last_resort::LastResort,
+    record::AttemptRecord,
+};
+use crate::{Agent, Upstream};
+use bytes::Bytes;
+use fuseboard_core::Verdict;
+use http::Response;
+use std::{ops::ControlFlow, sync::Arc, time::Duration};
+use tokio::time::{Instant, timeout_at};
+
+pub(super) enum Served {
+    Whole(Verdict, Response<Bytes>),
+    Live(Box<Begun>),
+}
+
+pub(super) struct Walk<'a> {
+    agent: &'a Agent,
+    call: &'a Call,
+    last_resort: &'a LastResort<'a>,
+    deadline: Option<Instant>,
+    pub(super) attempts: u32,
+    pub(super) failures: Failures,
+}
+
+impl<'a> Walk<'a> {
+    pub(super) fn new(
+        agent: &'a Agent,
+        call: &'a Call,
+        last_resort: &'a LastResort,
+        deadline: Option<Instant>,
+    ) -> Self {
+        Self { agent, call, last_resort, deadline, attempts: 0, failures: Failures::default() }
+    }
+
+    /// `None` if no upstream answered; `failures` then says why.
+    pub(super) async fn run(&mut self) -> Option<(&'a Arc<Upstream>, Served)> {
+        let Some((at, limit)) = self.deadline.zip(self.agent.plan.deadline) else {
+            return self.each_upstream().await;
+        };
+        let finished = timeout_at(at, self.each_upstream()).await;
+        finished.inspect_err(|_| self.failures.out_of_time(limit)).ok()?
+    }
+
+    async fn each_upstream(&mut self) -> Option<(&'a Arc<Upstream>, Served)> {
+        let mut rest = self.agent.upstreams.as_slice();
+        while let [upstream, later @ ..] = rest {
+            if let ControlFlow::Break(served) = self.each_attempt(upstream, later).await {
+                return served.map(|served| (upstream, served));
+            }
+            rest = later;
+        }
+        None
+    }
+
+    /// Breaks with `None` when the call may have arrived where it must not be repeated.
+    async fn each_attempt(
+        &mut self,
+        upstream: &Arc<Upstream>,
+        later: &[Arc<Upstream>],
+    ) -> ControlFlow<Option<Served>> {
+        if let Some(hint) = upstream.policy.throttled_for()
+            && (hint >= self.time_left() || self.can_move_on(later, hint))
+        {
+            self.failures.throttled(upstream, hint);
+            return ControlFlow::Continue(());
+        }
+        let mut attempts = upstream.policy.attempts();
+        loop {
+            let record = match attempts.admit().await {
+                Ok(attempt) => AttemptRecord::begin(upstream.clone(), attempt),
+                Err(refusal) => {
+                    self.failures.refused(upstream, refusal);
+                    return ControlFlow::Continue(());
+                }
+            };
+            self.attempts += 1;
+            let judgement = match attempt::make(record, self.call, self.agent.plan.stream).await {
+                Attempted::Streaming(stream) => {
+                    return ControlFlow::Break(Some(Served::Live(stream)));
+                }
+                Attempted::Answered(judgement, answer) if !judgement.verdict.falls_back() => {
+                    return ControlFlow::Break(Some(Served::Whole(judgement.verdict, answer)));
+                }
+                Attempted::Answered(judgement, error) => {
+                    self.failures.answered(upstream, error);
+                    judgement
+                }
+                Attempted::Faulted(judgement, fault) => {
+                    self.failures.faulted(upstream, &fault);
+                    judgement
+                }
+            };
+            if judgement.sent && !upstream.plan.idempotent {
+                return ControlFlow::Break(None);
+            }
+            let better_elsewhere =
+                judgement.verdict == Verdict::Timeout && self.can_move_on(later, self.time_left());
+            if better_elsewhere || !attempts.retry(&judgement, self.time_left()).await {
+                return ControlFlow::Continue(());
+            }
+        }
+    }
+
+    /// Whether a later upstream would take the call sooner than `wait`, or a last resort has an answer.
+    fn can_move_on(&self, later: &[Arc<Upstream>], wait: Duration) -> bool {
+        let is_sooner = |upstream: &Arc<Upstream>| {
+            upstream.policy.available_in().is_ok_and(|theirs| theirs < wait)
+        };
+        later.iter().any(is_sooner) || self.last_resort.has_answer()
+    }
+
+    fn time_left(&self) -> Duration {
+        self.deadline.map_or(Duration::MAX, |deadline| deadline - Instant::now())
+    }
+}

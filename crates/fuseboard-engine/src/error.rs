@@ -1,0 +1,51 @@
+//! The errors that the board gives in its own name.
+
+use http::StatusCode;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Code {
+    CircuitOpen,
+    Overloaded,
+    Timeout,
+    Unreachable,
+    BadRequest,
+    Unauthorized,
+    NotFound,
+    TooLarge,
+}
+
+impl Code {
+    pub const fn as_str(self) -> &'static str {
+        self.parts().0
+    }
+
+    pub const fn status(self) -> StatusCode {
+        self.parts().1
+    }
+
+    pub fn with(self, message: impl Into<String>) -> Error {
+        Error { code: self, message: message.into(), retry_after: None }
+    }
+
+    const fn parts(self) -> (&'static str, StatusCode) {
+        match self {
+            Self::CircuitOpen => ("circuit_open", StatusCode::SERVICE_UNAVAILABLE),
+            Self::Overloaded => ("overloaded", StatusCode::SERVICE_UNAVAILABLE),
+            Self::Timeout => ("timeout", StatusCode::GATEWAY_TIMEOUT),
+            Self::Unreachable => ("unreachable", StatusCode::BAD_GATEWAY),
+            Self::BadRequest => ("bad_request", StatusCode::BAD_REQUEST),
+            Self::Unauthorized => ("unauthorized", StatusCode::UNAUTHORIZED),
+            Self::NotFound => ("not_found", StatusCode::NOT_FOUND),
+            Self::TooLarge => ("too_large", StatusCode::PAYLOAD_TOO_LARGE),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct Error {
+    pub code: Code,
+    pub message: String,
+    pub retry_after: Option<Duration>,
+}

@@ -1,0 +1,105 @@
+//! What a proxy must know of HTTP headers.
+
+use http::{HeaderMap, HeaderName, header};
+use std::time::{Duration, SystemTime};
+
+pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+pub const X_API_KEY: HeaderName = HeaderName::from_static("x-api-key");
+pub const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
+pub const ERROR: HeaderName = HeaderName::from_static("fuseboard-error");
+
+/// The headers that carry an API key. A configured key replaces all of the caller's.
+pub(crate) const API_KEYS: [HeaderName; 3] =
+    [header::AUTHORIZATION, X_API_KEY, HeaderName::from_static("api-key")];
+
+/// Whether a header is about one connection, and not about the message.
+pub fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "connection"
+            | "keep-alive"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+            | "proxy-connection"
+            | "te"
+            | "trailer"
+            | "transfer-encoding"
+            | "upgrade"
+    )
+}
+
+pub(crate) fn drop_hop_by_hop(headers: &mut HeaderMap) {
+    while let Some(name) = headers.keys().find(|name| is_hop_by_hop(name)).cloned() {
+        if name == header::CONNECTION {
+            for listed in
+                list(headers, &name).filter(|listed| !is_hop_by_hop(listed)).collect::<Vec<_>>()
+            {
+                headers.remove(listed);
+            }
+        } else if name == header::TRANSFER_ENCODING {
+            // The encoding overrode it, so it may be wrong.
+            headers.remove(header::CONTENT_LENGTH);
+        }
+        headers.remove(name);
+    }
+}
+
+/// The names that a header such as `Connection` or `Vary` lists.
+pub(crate) fn list<'a>(
+    headers: &'a HeaderMap,
+    name: &HeaderName,
+) -> impl Iterator<Item = HeaderName> + use<'a> {
+    let items = headers
+        .get_all(name)
+        .into_iter()
+        .flat_map(|value| value.as_bytes().split(|&byte| byte == b','));
+    items.filter_map(|item| HeaderName::from_bytes(item.trim_ascii()).ok())
+}
+
+/// Services name their credentials freely, so this goes by the words in the name.
+pub(crate) fn is_credential(name: &HeaderName) -> bool {
+    const ENDINGS: [&str; 8] =
+        ["authorization", "auth", "key", "token", "secret", "password", "cookie", "session"];
+    name != IDEMPOTENCY_KEY
+        && name.as_str().split(['-', '_']).any(|word| ENDINGS.iter().any(|end| word.ends_with(end)))
+}
+
+/// How long an answer asks us to keep off: `retry-after-ms`, or `Retry-After` in seconds or as a date.
+pub(crate) fn retry_hint(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
+    let text = |name| headers.get(name)?.to_str().ok();
+    let number = |name, per_second: f64| {
+        let count: f64 = text(name)?.parse().ok().filter(|count: &f64| *count >= 0.0)?;
+        Some(Duration::try_from_secs_f64(count / per_second).unwrap_or(Duration::MAX))
+    };
+    number("retry-after-ms", 1000.0).or_else(|| number("retry-after", 1.0)).or_else(|| {
+        let date = httpdate::parse_http_date(text("retry-after")?).ok()?;
+        Some(date.duration_since(now).unwrap_or_default())
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hint_is_read_in_each_of_its_forms() {
+        let now = httpdate::parse_http_date("Fri, 25 Dec 2026 10:00:00 GMT").unwrap();
+        for (headers, millis) in [
+            (&[("retry-after", "2")][..], Some(2000)),
+            (&[("retry-after", "0.25")], Some(250)),
+            (&[("retry-after", "9"), ("retry-after-ms", "1500")], Some(1500)),
+            (&[("retry-after", "Fri, 25 Dec 2026 10:00:07 GMT")], Some(7000)),
+            (&[("retry-after", "Fri, 25 Dec 2026 09:00:00 GMT")], Some(0)),
+            (&[("retry-after", "1e300")], Some(Duration::MAX.as_millis())),
+            (&[("retry-after", "-1")], None),
+            (&[("retry-after", "NaN")], None),
+            (&[("retry-after", "soon")], None),
+        ] {
+            let map = headers
+                .iter()
+                .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+                .collect();
+            assert_eq!(retry_hint(&map, now).map(|hint| hint.as_millis()), millis, "{headers:?}");
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! The call path, and the upstreams and agents that it runs on. It knows no listener and no YAML.
+//! Internal to Fuseboard: no stable API.
+#![doc(hidden)]
+
+mod agent;
+mod board;
+pub mod body;
+mod call;
+mod error;
+pub mod headers;
+mod metrics;
+pub mod plan;
+#[cfg(test)]
+mod tests;
+mod upstream;
+
+pub use agent::Agent;
+pub use board::{Board, StartError};
+pub use call::{Body, Call, Payload, Reply, Source};
+pub use error::{Code, Error};
+pub use upstream::{Health, Upstream};
+
+pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+/// The innermost cause, which is the one that says what happened.
+pub fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}

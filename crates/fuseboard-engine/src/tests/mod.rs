@@ -1,0 +1,209 @@
+//! The call path on a simulated clock, against scripted upstreams that speak HTTP over pipes in memory.
+
+mod calls;
+mod last_resorts;
+mod streams;
+
+use crate::{
+    Board, Body, Call, Payload, Source,
+    plan::{AgentPlan, Api, Plan, Streaming, Timeouts, UpstreamPlan},
+    upstream::{Connection, Dial},
+};
+use bytes::Bytes;
+use fuseboard_core::{Share, breaker, bulkhead, retry};
+use futures_util::{StreamExt, stream};
+use http::{HeaderMap, Method, Response};
+use http_body_util::StreamBody;
+use hyper::{body::Frame, server::conn::http1, service::service_fn};
+use hyper_util::rt::TokioIo;
+use parking_lot::Mutex;
+use std::{io, sync::Arc, time::Duration};
+use tokio::time::{Instant, sleep};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// What an upstream does with one request. The last act of a script repeats.
+#[derive(Clone)]
+enum Act {
+    Refuse,
+    Hang,
+    Reset,
+    /// Status, headers, and chunks that each come after so many seconds. The chunk `RESET` is a reset.
+    Answer(u16, Vec<(&'static str, &'static str)>, Vec<(u32, String)>),
+}
+
+fn status(code: u16) -> Act {
+    Act::Answer(code, vec![], vec![(0, format!("body of {code}"))])
+}
+
+fn status_with(code: u16, headers: &[(&'static str, &'static str)]) -> Act {
+    Act::Answer(code, headers.into(), vec![])
+}
+
+#[derive(Default)]
+struct Script {
+    acts: Vec<Act>,
+    /// The upstream's name and the second, for each request or refused connection.
+    log: Arc<Mutex<Vec<String>>>,
+}
+
+struct Rig {
+    board: Board,
+    log: Arc<Mutex<Vec<String>>>,
+}
+
+/// One agent over upstreams named `a`, `b` and so on, with the default settings less jitter.
+fn rig(scripts: Vec<Vec<Act>>, adjust: impl FnOnce(&mut Plan)) -> Rig {
+    let upstream = |name: char| UpstreamPlan {
+        name: name.into(),
+        api: Api::Http,
+        url: "http://stand-in/".parse().unwrap(),
+        model: None,
+        headers: HeaderMap::new(),
+        timeouts: Timeouts {
+            connect: SECOND * 5,
+            attempt: SECOND * 30,
+            first_token: SECOND * 10,
+            idle: SECOND * 5,
+        },
+        idempotent: true,
+        verdicts: vec![],
+        breaker: breaker::Config::new(),
+        retry: retry::Config::new().jitter(Share::percent(0)),
+        bulkhead: bulkhead::Config::new(),
+    };
+    let agent = AgentPlan {
+        name: "agent".into(),
+        upstreams: (0..scripts.len()).collect(),
+        deadline: None,
+        stream: Streaming::Live,
+        cache: None,
+        fixed: None,
+    };
+    let upstreams = ('a'..).take(scripts.len()).map(upstream).collect();
+    let mut plan = Plan { upstreams, agents: vec![agent], max_body: 4096, max_cache: 4096 };
+    adjust(&mut plan);
+    let log = Arc::<Mutex<Vec<String>>>::default();
+    let dial = |upstream: &UpstreamPlan| {
+        let acts = scripts[usize::from(upstream.name.as_bytes()[0] - b'a')].clone();
+        Script { acts, log: log.clone() }.into_dial(upstream.name.clone())
+    };
+    Rig { board: Board::with_dial(plan, dial).unwrap(), log }
+}
+
+impl Script {
+    fn into_dial(self, name: String) -> Dial {
+        let (start, acts) = (Instant::now(), Arc::new(Mutex::new(self.acts)));
+        let upcoming = acts.clone();
+        let next_act = Arc::new(move || {
+            self.log.lock().push(format!("{name}@{}", start.elapsed().as_secs()));
+            let mut acts = acts.lock();
+            if acts.len() > 1 { acts.remove(0) } else { acts[0].clone() }
+        });
+        Box::new(move || {
+            let (next_act, refuse) = (next_act.clone(), matches!(upcoming.lock()[0], Act::Refuse));
+            Box::pin(async move {
+                if refuse {
+                    next_act();
+                    return Err("refused".into());
+                }
+                let (near, far) = tokio::io::duplex(1024);
+                let service = service_fn(move |_| perform(next_act()));
+                tokio::spawn(
+                    http1::Builder::new()
+                        .keep_alive(false)
+                        .serve_connection(TokioIo::new(far), service),
+                );
+                Ok(Connection::over(TokioIo::new(near)).await?)
+            })
+        })
+    }
+}
+
+async fn perform(
+    act: Act,
+) -> io::Result<Response<StreamBody<stream::BoxStream<'static, io::Result<Frame<Bytes>>>>>> {
+    let (status, headers, chunks) = match act {
+        Act::Hang => return std::future::pending().await,
+        Act::Refuse | Act::Reset => return Err(io::ErrorKind::ConnectionReset.into()),
+        Act::Answer(status, headers, chunks) => (status, headers, chunks),
+    };
+    let body = stream::iter(chunks).then(|(seconds, chunk)| async move {
+        sleep(SECOND * seconds).await;
+        if chunk == "RESET" {
+            Err(io::ErrorKind::ConnectionReset.into())
+        } else {
+            Ok(Frame::data(chunk.into()))
+        }
+    });
+    let head = headers
+        .iter()
+        .fold(Response::builder().status(status), |head, &(name, value)| head.header(name, value));
+    Ok(head.body(StreamBody::new(body.boxed())).unwrap())
+}
+
+fn service_call(caller: Option<&str>, path: &str, headers: &[(&str, &str)]) -> Call {
+    let payload = Payload::Service {
+        method: Method::GET,
+        path: path.into(),
+        query: None,
+        body: Bytes::new(),
+    };
+    let headers = headers
+        .iter()
+        .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+        .collect();
+    Call::new(caller.map(Arc::from), headers, payload)
+}
+
+impl Rig {
+    /// Who answered with which status, or the error's code; then the body or the message.
+    async fn send(&self, call: Call) -> (String, String) {
+        let (source, answer) = match self.board.agent("agent").unwrap().call(call).await.result {
+            Ok(answered) => answered,
+            Err(error) => return (error.code.as_str().into(), error.message),
+        };
+        let source = match &source {
+            Source::Upstream(upstream) | Source::FailedUpstream(upstream) => upstream.name(),
+            Source::Cache => "cache",
+            Source::Static => "static",
+        };
+        let summary = format!("{source} {}", answer.status().as_u16());
+        let body = match answer.into_body() {
+            Body::Whole(bytes) => bytes.into(),
+            Body::Live(rest) => {
+                rest.map(|piece| piece.map_or(b"BROKEN OFF".into(), Vec::from)).concat().await
+            }
+        };
+        (summary, String::from_utf8(body).unwrap())
+    }
+
+    async fn call(&self) -> String {
+        self.send(service_call(None, "", &[])).await.0
+    }
+
+    /// The requests since the last look.
+    fn requests(&self) -> String {
+        std::mem::take(&mut *self.log.lock()).join(" ")
+    }
+
+    fn state(&self, upstream: usize) -> breaker::State {
+        self.board.upstreams()[upstream].breaker().state()
+    }
+
+    fn attempts(&self, verdict: &str) -> u32 {
+        let series = format!("fuseboard_attempts_total{{upstream=\"a\",verdict=\"{verdict}\"}} ");
+        self.board
+            .metrics()
+            .unwrap()
+            .lines()
+            .find_map(|line| line.strip_prefix(&series))
+            .unwrap()
+            .parse()
+            .unwrap()
+    }
+}
+
+fn opens_after(failures: u32) -> breaker::Config {
+    breaker::Config::new().consecutive_failures(failures).probes(1)
+}

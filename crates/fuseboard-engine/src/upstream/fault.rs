@@ -1,0 +1,57 @@
+use crate::{Code, Error};
+use fuseboard_core::{Judgement, Verdict};
+use humantime::format_duration;
+use std::time::Duration;
+
+/// Why an attempt brought no answer that the caller could be given.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Fault {
+    #[error("cannot connect: {0}")]
+    Connect(String),
+    #[error("no connection within {} (connect_timeout)", format_duration(*.0))]
+    ConnectTimeout(Duration),
+    #[error("the connection was lost: {0}")]
+    Lost(String),
+    #[error("the stream ended before the answer did")]
+    Cut,
+    #[error("the answer is larger than max_body")]
+    TooLarge,
+    #[error("its URL and the call's path are too long together")]
+    UrlTooLong,
+    #[error("{0}")]
+    Malformed(&'static str),
+    #[error("no whole answer within {} (timeout)", format_duration(*.0))]
+    Timeout(Duration),
+    #[error("no content within {} (first_token_timeout)", format_duration(*.0))]
+    FirstToken(Duration),
+    #[error("no more content within {} (idle_timeout)", format_duration(*.0))]
+    Idle(Duration),
+    #[error("still silent when the caller hung up or the deadline passed")]
+    Abandoned,
+}
+
+impl Fault {
+    pub(crate) fn verdict(&self) -> Verdict {
+        match self {
+            Self::Connect(_) | Self::Lost(_) | Self::Cut | Self::Malformed(_) => Verdict::Failed,
+            // The same request would end the same way, and the upstream is well.
+            Self::TooLarge | Self::UrlTooLong => Verdict::Unsuitable,
+            Self::ConnectTimeout(_)
+            | Self::Timeout(_)
+            | Self::FirstToken(_)
+            | Self::Idle(_)
+            | Self::Abandoned => Verdict::Timeout,
+        }
+    }
+
+    pub(crate) fn judgement(&self, sent: bool) -> Judgement {
+        let judgement = Judgement::new(self.verdict());
+        if sent { judgement } else { judgement.unsent() }
+    }
+
+    pub(crate) fn to_error(&self, upstream: &str) -> Error {
+        let code =
+            if self.verdict() == Verdict::Timeout { Code::Timeout } else { Code::Unreachable };
+        code.with(format!("{upstream}: {self}"))
+    }
+}

@@ -1,0 +1,96 @@
+//! What an upstream has been doing lately: for the person on call, and for telling a hung upstream
+//! from an impatient caller.
+
+use fuseboard_core::{
+    Policy,
+    breaker::{Cause, Change, State},
+};
+use parking_lot::Mutex;
+use std::{
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+    time::Duration,
+};
+use tokio::time::Instant;
+
+#[derive(Debug)]
+pub struct Health {
+    pub state: State,
+    /// Why the breaker last opened, while it is not closed.
+    pub why: Option<String>,
+    /// The time since it was last closed, while it is not.
+    pub not_closed_for: Option<Duration>,
+    pub next_probe_in: Option<Duration>,
+    pub throttled_for: Option<Duration>,
+    pub last_error: Option<String>,
+    pub in_flight: usize,
+    pub waiting: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct History {
+    trouble: Mutex<Trouble>,
+    /// A moving average of the time to an answer or its first content. Zero until there is one.
+    usual_micros: AtomicU64,
+}
+
+#[derive(Clone, Default)]
+struct Trouble {
+    last_error: Option<String>,
+    why: Option<Cause>,
+    since: Option<Instant>,
+}
+
+impl History {
+    pub(crate) fn answered(&self, took: Duration) {
+        let took = u64::try_from(took.as_micros()).unwrap_or(u64::MAX).max(1);
+        // An update lost to a race only leaves one answer out of the average.
+        let usual = self.usual_micros.load(Relaxed);
+        self.usual_micros
+            .store(if usual == 0 { took } else { usual - usual / 8 + took / 8 }, Relaxed);
+    }
+
+    /// Whether an attempt that was given up after this much silence counts as a timeout.
+    pub(crate) fn looks_hung(&self, silence: Duration) -> bool {
+        silence > Duration::from_secs(1)
+            && silence / 10 >= Duration::from_micros(self.usual_micros.load(Relaxed))
+    }
+
+    pub(crate) fn failed(&self, error: String) {
+        self.trouble.lock().last_error = Some(error);
+    }
+
+    pub(super) fn breaker_changed(&self, upstream: &str, change: &Change) {
+        let Change { to, cause, .. } = *change;
+        let mut trouble = self.trouble.lock();
+        if to == State::Closed {
+            (trouble.why, trouble.since) = (None, None);
+        } else if to.is_open() {
+            trouble.why = Some(cause);
+            trouble.since.get_or_insert(change.at.into());
+        }
+        let about_errors = to == State::Open && !matches!(cause, Cause::SlowRate { .. });
+        let last_error = trouble.last_error.clone().filter(|_| about_errors);
+        drop(trouble);
+        if to.is_open() {
+            tracing::warn!(upstream, last_error, "breaker {to}: {cause}");
+        } else {
+            tracing::info!(upstream, "breaker {to}: {cause}");
+        }
+    }
+
+    pub(super) fn health(&self, policy: &Policy) -> Health {
+        let state = policy.breaker().state();
+        let pause = policy.breaker().check().err().filter(|refused| refused.state == State::Open);
+        let Trouble { last_error, why, since } = self.trouble.lock().clone();
+        Health {
+            state,
+            why: why.map(|cause| cause.to_string()),
+            not_closed_for: since.map(|since| since.elapsed()),
+            next_probe_in: pause.map(|refused| refused.retry_after),
+            throttled_for: policy.throttled_for(),
+            last_error,
+            in_flight: policy.in_flight(),
+            waiting: policy.waiting(),
+        }
+    }
+}

@@ -1,0 +1,79 @@
+//! One thing that can fail, with its policy and its connections.
+
+mod fault;
+mod health;
+mod judge;
+mod network;
+mod pool;
+mod target;
+
+pub(crate) use fault::Fault;
+pub use health::Health;
+pub(crate) use network::{Dial, Network};
+pub(crate) use pool::AnswerBody;
+#[cfg(test)]
+pub(crate) use pool::Connection;
+
+use crate::{StartError, metrics::UpstreamMetrics, plan::UpstreamPlan};
+use fuseboard_core::{Policy, breaker::Breaker};
+use health::History;
+use http::HeaderValue;
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+use pool::Pool;
+use std::{sync::Arc, time::Duration};
+use target::Target;
+
+pub struct Upstream {
+    pub(crate) plan: UpstreamPlan,
+    pub(crate) max_body: usize,
+    pub(crate) policy: Policy,
+    pub(crate) pool: Pool,
+    pub(crate) target: Target,
+    pub(crate) history: Arc<History>,
+    pub(crate) metrics: UpstreamMetrics,
+    name_header: HeaderValue,
+}
+
+impl Upstream {
+    pub(crate) fn new(
+        plan: UpstreamPlan,
+        max_body: usize,
+        dial: Dial,
+        metrics: UpstreamMetrics,
+    ) -> Result<Self, StartError> {
+        const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
+        let history = Arc::new(History::default());
+        let (name, listener) = (plan.name.clone(), history.clone());
+        // The attempt's own timeout ends a probe; the breaker's limit only stands behind it.
+        let probe_timeout = plan.timeouts.attempt + Duration::from_secs(1);
+        let policy = Policy::builder()
+            .breaker(plan.breaker.clone().probe_timeout(probe_timeout))
+            .retry(plan.retry.clone())
+            .bulkhead(plan.bulkhead.clone())
+            .on_change(move |change| listener.breaker_changed(&name, change))
+            .build()?;
+        let name_header = utf8_percent_encode(&plan.name, ESCAPED)
+            .to_string()
+            .try_into()
+            .map_err(http::Error::from)?;
+        let (pool, target) = (Pool::new(dial, &plan), Target::new(&plan)?);
+        Ok(Self { plan, max_body, policy, pool, target, history, metrics, name_header })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.plan.name
+    }
+
+    /// The name as a header's value: percent-encoded where it is not ASCII.
+    pub fn name_header(&self) -> &HeaderValue {
+        &self.name_header
+    }
+
+    pub fn breaker(&self) -> &Breaker {
+        self.policy.breaker()
+    }
+
+    pub fn health(&self) -> Health {
+        self.history.health(&self.policy)
+    }
+}

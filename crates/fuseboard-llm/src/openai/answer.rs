@@ -1,0 +1,49 @@
+use super::{has_value, is_filtered, read_object};
+use crate::NoAnswer;
+use bytes::Bytes;
+use fuseboard_core::Verdict;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+#[derive(Deserialize)]
+struct Completion<'a> {
+    #[serde(borrow)]
+    choices: Option<Vec<Choice<'a>>>,
+    #[serde(borrow)]
+    error: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Choice<'a> {
+    #[serde(borrow)]
+    message: Option<Message<'a>>,
+    #[serde(borrow)]
+    finish_reason: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+struct Message<'a> {
+    #[serde(borrow)]
+    refusal: Option<&'a RawValue>,
+}
+
+/// Judges the body of a 2xx: an answer, a safety block, or neither.
+pub fn judge_answer(body: &Bytes) -> Result<Verdict, NoAnswer> {
+    let completion: Completion = read_object(body)
+        .map_err(|_| NoAnswer::Malformed("the answer is not a chat completion"))?;
+    if has_value(completion.error) {
+        return Err(NoAnswer::Error(body.clone()));
+    }
+    let choices = completion.choices.unwrap_or_default();
+    let blocked = |choice: &Choice| {
+        is_filtered(choice.finish_reason)
+            || choice.message.as_ref().is_some_and(|message| has_value(message.refusal))
+    };
+    if choices.iter().any(blocked) {
+        Ok(Verdict::Rejected)
+    } else if choices.iter().any(|choice| choice.message.is_some()) {
+        Ok(Verdict::Success)
+    } else {
+        Err(NoAnswer::Malformed("the answer has no message"))
+    }
+}

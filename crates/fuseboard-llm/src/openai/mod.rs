@@ -1,0 +1,32 @@
+//! OpenAI's Chat Completions, as vLLM, Ollama and llama.cpp also speak it.
+
+mod answer;
+mod error;
+mod request;
+mod stream;
+pub mod write;
+
+pub use answer::judge_answer;
+pub use error::{error_message, judge_error};
+pub use request::ChatRequest;
+pub use stream::ChatStream;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+/// Reads a JSON object. A derived struct alone would also accept an array.
+fn read_object<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
+    if json.trim_ascii_start().starts_with(b"[") {
+        return Err(serde::de::Error::custom("expected an object, not an array"));
+    }
+    serde_json::from_slice(json)
+}
+
+/// Providers write "nothing" in many ways.
+fn has_value(field: Option<&RawValue>) -> bool {
+    field.is_some_and(|raw| !matches!(raw.get(), "\"\"" | "[]" | "{}" | "false"))
+}
+
+fn is_filtered(finish_reason: Option<&RawValue>) -> bool {
+    finish_reason.is_some_and(|raw| raw.get() == "\"content_filter\"")
+}

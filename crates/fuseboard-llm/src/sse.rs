@@ -1,0 +1,89 @@
+//! Cuts server-sent events into frames, and keeps their bytes to be passed on unchanged.
+
+use bytes::{Bytes, BytesMut};
+use memchr::memchr2;
+use std::borrow::Cow;
+
+/// `buffer[..kept]` is frames to pass on, `[kept..frame_end]` the frame last returned, and the rest
+/// is unfinished, with no line break in `[line_start..scanned]`.
+#[derive(Debug, Default)]
+pub(crate) struct Frames {
+    buffer: BytesMut,
+    kept: usize,
+    frame_end: usize,
+    line_start: usize,
+    scanned: usize,
+    /// The last byte scanned was a CR, so an LF that follows belongs to it.
+    after_cr: bool,
+}
+
+impl Frames {
+    pub(crate) fn push(&mut self, chunk: &[u8]) {
+        self.buffer.extend_from_slice(chunk);
+    }
+
+    /// The next whole frame, with its blank line.
+    pub(crate) fn next(&mut self) -> Option<&[u8]> {
+        loop {
+            self.skip_lf_after_cr();
+            let Some(offset) = memchr2(b'\n', b'\r', &self.buffer[self.scanned..]) else {
+                self.scanned = self.buffer.len();
+                return None;
+            };
+            let line_end = self.scanned + offset;
+            let blank = line_end == self.line_start;
+            self.after_cr = self.buffer[line_end] == b'\r';
+            (self.line_start, self.scanned) = (line_end + 1, line_end + 1);
+            if blank {
+                self.skip_lf_after_cr();
+                self.frame_end = self.scanned;
+                return Some(&self.buffer[self.kept..self.frame_end]);
+            }
+        }
+    }
+
+    fn skip_lf_after_cr(&mut self) {
+        if self.after_cr
+            && let Some(&byte) = self.buffer.get(self.scanned)
+        {
+            self.after_cr = false;
+            self.scanned += usize::from(byte == b'\n');
+            self.line_start = self.scanned;
+        }
+    }
+
+    /// Marks the frame last returned as fit to pass on.
+    pub(crate) fn keep(&mut self) {
+        self.kept = self.frame_end;
+    }
+
+    /// Removes the frames that were kept.
+    pub(crate) fn take(&mut self) -> Bytes {
+        let length = std::mem::take(&mut self.kept);
+        self.frame_end -= length;
+        self.line_start -= length;
+        self.scanned -= length;
+        self.buffer.split_to(length).freeze()
+    }
+
+    /// The size of the frame that has not ended yet.
+    pub(crate) fn unfinished(&self) -> usize {
+        self.buffer.len() - self.frame_end
+    }
+}
+
+/// A frame's `data` lines, joined. `None` for a comment.
+pub(crate) fn data(frame: &[u8]) -> Option<Cow<'_, [u8]>> {
+    let mut rest = frame.strip_prefix("\u{feff}".as_bytes()).unwrap_or(frame);
+    let mut data: Option<Cow<'_, [u8]>> = None;
+    while let Some(end) = memchr2(b'\n', b'\r', rest) {
+        if let Some(value) = rest[..end].strip_prefix(b"data:") {
+            match &mut data {
+                None => data = Some(value.into()),
+                Some(joined) => joined.to_mut().extend(b"\n".iter().chain(value)),
+            }
+        }
+        rest = &rest[end + 1..];
+    }
+    data
+}
