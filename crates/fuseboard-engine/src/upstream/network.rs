@@ -28,7 +28,7 @@ impl Network {
         plain.set_keepalive(Some(Duration::from_secs(30)));
         let roots = upstreams.iter().any(is_secure).then(|| {
             HttpsConnectorBuilder::new()
-                .with_provider_and_native_roots(rustls::crypto::ring::default_provider())
+                .with_provider_and_native_roots(rustls::crypto::aws_lc_rs::default_provider())
         });
         let secure = roots
             .transpose()?

@@ -1,0 +1,68 @@
+use super::ApiError;
+use crate::config::unknown;
+use axum::{
+    Json,
+    extract::{Path, State},
+};
+use fuseboard_core::breaker::Breaker;
+use fuseboard_engine::{Board, Code, Upstream};
+use serde::{Deserialize, Serialize};
+use std::{sync::Arc, time::Duration};
+
+#[derive(Deserialize, Serialize)]
+pub struct BreakerView {
+    pub upstream: String,
+    pub state: String,
+    pub why: Option<String>,
+    pub not_closed_for_seconds: Option<f64>,
+    pub next_probe_in_seconds: Option<f64>,
+    pub throttled_for_seconds: Option<f64>,
+    pub last_error: Option<String>,
+    pub in_flight: usize,
+    pub waiting: usize,
+}
+
+impl BreakerView {
+    fn of(upstream: &Upstream) -> Self {
+        let health = upstream.health();
+        let seconds = |time: Option<Duration>| time.map(|time| time.as_millis() as f64 / 1000.0);
+        Self {
+            upstream: upstream.name().into(),
+            state: health.state.as_str().into(),
+            why: health.why,
+            not_closed_for_seconds: seconds(health.not_closed_for),
+            next_probe_in_seconds: seconds(health.next_probe_in),
+            throttled_for_seconds: seconds(health.throttled_for),
+            last_error: health.last_error,
+            in_flight: health.in_flight,
+            waiting: health.waiting,
+        }
+    }
+}
+
+pub(super) async fn list(State(board): State<Arc<Board>>) -> Json<Vec<BreakerView>> {
+    Json(board.upstreams().iter().map(|upstream| BreakerView::of(upstream)).collect())
+}
+
+pub(super) async fn open(
+    board: State<Arc<Board>>,
+    name: Path<String>,
+) -> Result<Json<BreakerView>, ApiError> {
+    switch(&board, &name, Breaker::force_open)
+}
+
+pub(super) async fn close(
+    board: State<Arc<Board>>,
+    name: Path<String>,
+) -> Result<Json<BreakerView>, ApiError> {
+    switch(&board, &name, Breaker::reset)
+}
+
+fn switch(board: &Board, name: &str, action: fn(&Breaker)) -> Result<Json<BreakerView>, ApiError> {
+    let Some(upstream) = board.upstreams().iter().find(|upstream| upstream.name() == name) else {
+        let names = board.upstreams().iter().map(|upstream| upstream.name());
+        return Err(ApiError(Code::NotFound.with(unknown("upstream", name, names))));
+    };
+    action(upstream.breaker());
+    Ok(Json(BreakerView::of(upstream)))
+}

@@ -1,0 +1,116 @@
+//! The command line. Each command has a file.
+
+/// `println!`, but a closed pipe is no panic.
+macro_rules! say {
+    ($($line:tt)*) => {{
+        use std::io::Write;
+        let _ = writeln!(std::io::stdout(), $($line)*);
+    }};
+}
+
+mod breaker;
+mod check;
+mod demo;
+mod init;
+mod remote;
+mod serve;
+mod status;
+
+use crate::config::{self, Config, Source};
+use clap::{Args, Parser};
+use remote::Remote;
+use std::{io::Write, num::NonZero, path::PathBuf, process::ExitCode};
+use tokio::runtime::{Builder, Runtime};
+
+/// Breakers, retries and fallback between your code and the agents and models that it calls.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "Exit status: 0 fine, 1 the thing checked failed, 2 bad usage or bad config."
+)]
+enum Command {
+    /// Watch a board contain an outage; needs no key, file or network
+    Demo,
+    /// Write a short, commented config
+    Init(ConfigPath),
+    /// Check a config, and point at each mistake
+    Check(ConfigPath),
+    /// Run the board; SIGTERM finishes the calls in flight
+    Serve(ConfigPath),
+    /// Show the breakers of a running board
+    Status(Remote),
+    /// Open or close a breaker on a running board
+    Breaker(breaker::Arguments),
+    /// Print the config's JSON Schema, for editors
+    Schema,
+}
+
+#[derive(Args)]
+struct ConfigPath {
+    /// The config file
+    #[arg(short, long, value_name = "FILE", default_value = "fuseboard.yaml")]
+    config: PathBuf,
+}
+
+enum Exit {
+    Failed(anyhow::Error),
+    BadInput(anyhow::Error),
+}
+
+impl<E: Into<anyhow::Error>> From<E> for Exit {
+    fn from(error: E) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+pub fn main() -> ExitCode {
+    let (status, error) = match run(Command::parse()) {
+        Ok(()) => return ExitCode::SUCCESS,
+        Err(Exit::Failed(error)) => (1, error),
+        Err(Exit::BadInput(error)) => (2, error),
+    };
+    for line in format!("{error:#}").lines() {
+        let _ = writeln!(std::io::stderr(), "error: {}", printable(line));
+    }
+    status.into()
+}
+
+fn run(command: Command) -> Result<(), Exit> {
+    match command {
+        Command::Demo => runtime()?.block_on(demo::run()),
+        Command::Init(path) => init::run(&path.config),
+        Command::Check(path) => check::run(&path),
+        Command::Serve(path) => serve::run(&path),
+        Command::Status(remote) => runtime()?.block_on(status::run(&remote)),
+        Command::Breaker(arguments) => runtime()?.block_on(breaker::run(&arguments)),
+        Command::Schema => {
+            say!("{:#}", config::schema().as_value());
+            Ok(())
+        }
+    }
+}
+
+impl ConfigPath {
+    fn load(&self) -> Result<Config, Exit> {
+        let config =
+            Source::read(&self.config).and_then(|source| source.config(&config::process_env));
+        let config = config.map_err(Exit::BadInput)?;
+        for warning in &config.warnings {
+            let _ = writeln!(std::io::stderr(), "{}", printable(warning));
+        }
+        Ok(config)
+    }
+}
+
+/// On one core, a scheduler that shares work between threads only costs.
+fn runtime() -> std::io::Result<Runtime> {
+    let one_core = std::thread::available_parallelism().map_or(1, NonZero::get) == 1;
+    if one_core { Builder::new_current_thread() } else { Builder::new_multi_thread() }
+        .enable_all()
+        .build()
+}
+
+/// Text from elsewhere must not drive the terminal.
+fn printable(text: &str) -> String {
+    text.replace(char::is_control, "\u{fffd}")
+}

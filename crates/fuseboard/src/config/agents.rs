@@ -1,0 +1,112 @@
+use super::{
+    field::{Placed, entries, place},
+    file::{self, File},
+    nearest::unknown,
+    reader::Reader,
+    values::Text,
+};
+use bytes::Bytes;
+use fuseboard_engine::plan::{AgentPlan, Api, Static, Streaming, UpstreamPlan};
+use http::{HeaderValue, Response, header};
+use serde_json::Value as Json;
+use serde_saphyr::Location;
+
+pub fn read(reader: &mut Reader, file: &File, upstreams: &[UpstreamPlan]) -> Vec<AgentPlan> {
+    if entries(&file.agents).is_empty() {
+        reader.error(
+            Location::UNKNOWN,
+            "there are no `agents`, so callers would have nothing to call",
+        );
+    }
+    entries(&file.agents)
+        .iter()
+        .map(|(name, keys)| read_agent(reader, name, keys, upstreams))
+        .collect()
+}
+
+fn read_agent(
+    reader: &mut Reader,
+    name: &Placed<String>,
+    keys: &file::Agent,
+    known: &[UpstreamPlan],
+) -> AgentPlan {
+    if name.value.contains('*') {
+        reader.error(name.at, "matching agents by prefix (`*`) is not built yet");
+    }
+    if keys.upstreams.is_empty() {
+        reader.error(name.at, format_args!("{:?} needs at least one upstream", name.value));
+    }
+    let (mut upstreams, mut is_service) = (Vec::new(), None);
+    for field in &keys.upstreams {
+        let Placed { value: written, at } = &field.text;
+        let Some(Text(wanted)) = reader.read("upstreams", &field.text) else { continue };
+        let Some(index) = known.iter().position(|upstream| upstream.name == wanted) else {
+            reader.error(
+                *at,
+                unknown("upstream", written, known.iter().map(|upstream| upstream.name.as_str())),
+            );
+            continue;
+        };
+        let this_is_service = known[index].api == Api::Http;
+        if upstreams.contains(&index) {
+            reader.error(
+                *at,
+                format_args!("{wanted:?} is listed twice; to try it again, use `retry`"),
+            );
+        } else if *is_service.get_or_insert(this_is_service) != this_is_service {
+            reader.error(*at, "an agent's upstreams are all services (`api: http`) or all models");
+        }
+        upstreams.push(index);
+    }
+    let fallback = keys.fallback.as_ref();
+    let fixed = fallback.and_then(|fallback| fallback.fixed.as_ref()).zip(is_service);
+    AgentPlan {
+        name: reader.name(name),
+        upstreams,
+        deadline: reader.limit("deadline", &keys.deadline),
+        stream: reader.get("stream", &keys.stream).unwrap_or(Streaming::Live),
+        cache: fallback.and_then(|fallback| reader.limit("cache", &fallback.cache)),
+        fixed: fixed.and_then(|(keys, is_service)| read_static(reader, keys, is_service)),
+    }
+}
+
+fn read_static(
+    reader: &mut Reader,
+    keys: &Placed<file::Static>,
+    is_service: bool,
+) -> Option<Static> {
+    let file::Static { status, body, text } = &keys.value;
+    if !is_service {
+        if text.is_none() || status.is_some() || body.is_some() {
+            reader.error(keys.at, "a model's static answer is {text: \"...\"}");
+        }
+        return reader.get("text", text).map(|text| Static::Text(text.0));
+    }
+    if let Some(at) = place(text) {
+        reader.error(at, "a service's static answer has `status` and `body`, not `text`");
+    }
+    let mut answer = Response::new(Bytes::new());
+    *answer.status_mut() = reader.get("status", status).unwrap_or_default();
+    if let Some(Placed { value, at }) = body {
+        let (content_type, body) = match expanded(reader, value.clone(), *at) {
+            Json::String(text) => ("text/plain; charset=utf-8", text),
+            json => ("application/json", json.to_string()),
+        };
+        answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+        *answer.body_mut() = body.into();
+    }
+    Some(Static::Service(answer))
+}
+
+fn expanded(reader: &mut Reader, json: Json, at: Location) -> Json {
+    match json {
+        Json::String(value) => {
+            reader.read("body", &Placed { value, at }).map(|Text(text)| text).into()
+        }
+        Json::Array(items) => items.into_iter().map(|item| expanded(reader, item, at)).collect(),
+        Json::Object(fields) => {
+            fields.into_iter().map(|(key, value)| (key, expanded(reader, value, at))).collect()
+        }
+        other => other,
+    }
+}

@@ -1,0 +1,129 @@
+//! The pieces that the file's shape is made of. Each remembers where it stood.
+
+use super::values::Value;
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::{
+    Deserialize, Deserializer,
+    de::{self, MapAccess, Visitor, value::MapAccessDeserializer},
+};
+use serde_saphyr::{Location, Spanned};
+use std::{borrow::Cow, collections::BTreeMap, fmt, marker::PhantomData};
+
+pub struct Placed<T> {
+    pub value: T,
+    pub at: Location,
+}
+
+/// The text of one value, to be read as a `T`.
+#[derive(Deserialize)]
+#[serde(transparent, bound = "")]
+pub struct Field<T> {
+    pub text: Placed<String>,
+    #[serde(skip)]
+    kind: PhantomData<T>,
+}
+
+/// A mapping whose keys the user chooses, in the order of the file.
+pub struct Entries<T>(pub Vec<(Placed<String>, T)>);
+
+pub enum OffOr<T> {
+    Off,
+    On(T),
+}
+
+pub fn entries<T>(map: &Option<Entries<T>>) -> &[(Placed<String>, T)] {
+    map.as_ref().map_or(&[], |entries| &entries.0)
+}
+
+pub fn place<T>(field: &Option<Field<T>>) -> Option<Location> {
+    field.as_ref().map(|field| field.text.at)
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Placed<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Spanned::deserialize(deserializer)
+            .map(|spanned| Self { value: spanned.value, at: spanned.defined })
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Entries<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for Entries<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a mapping")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(entry) = map.next_entry()? {
+            self.0.push(entry);
+        }
+        Ok(self)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for OffOr<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::Off)
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for OffOr<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("`off` or a mapping")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
+        if text == "off" {
+            Ok(Self::Off)
+        } else {
+            Err(E::invalid_value(de::Unexpected::Str(text), &self))
+        }
+    }
+
+    /// Tools that follow YAML 1.1 rewrite `off` as `false`.
+    fn visit_bool<E: de::Error>(self, on: bool) -> Result<Self, E> {
+        if on { Err(E::invalid_value(de::Unexpected::Bool(on), &self)) } else { Ok(Self::Off) }
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(map)).map(Self::On)
+    }
+}
+
+/// These wrappers have no name in the schema.
+macro_rules! inline_schema {
+    ($wrapper:ident, $bound:ident, $schema:expr) => {
+        impl<T: $bound> JsonSchema for $wrapper<T> {
+            fn inline_schema() -> bool {
+                true
+            }
+
+            fn schema_name() -> Cow<'static, str> {
+                stringify!($wrapper).into()
+            }
+
+            fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+                ($schema as fn(&mut SchemaGenerator) -> Schema)(generator)
+            }
+        }
+    };
+}
+
+inline_schema!(Placed, JsonSchema, T::json_schema);
+inline_schema!(Entries, JsonSchema, BTreeMap::<String, T>::json_schema);
+inline_schema!(OffOr, JsonSchema, |generator| json_schema!({
+    "anyOf": [{"enum": ["off", false]}, generator.subschema_for::<T>()]
+}));
+inline_schema!(
+    Field,
+    Value,
+    |_| json_schema!({"anyOf": [T::schema(), {"type": "string", "pattern": "\\$\\{"}]})
+);

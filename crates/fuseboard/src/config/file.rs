@@ -1,0 +1,173 @@
+//! The shape of the file. These doc comments are what editors show, through the schema.
+
+use super::{
+    field::{Entries, Field, OffOr, Placed},
+    values::{Address, Key, Text, Url},
+};
+use bytesize::ByteSize;
+use fuseboard_core::{Share, Verdict};
+use fuseboard_engine::plan::{Api, Streaming};
+use http::StatusCode;
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use serde::Deserialize;
+use std::time::Duration;
+
+/// The configuration of a Fuseboard.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "Fuseboard")]
+pub struct File {
+    /// Where calls are taken. Default: 127.0.0.1:7070.
+    pub listen: Option<Field<Address>>,
+    /// Where metrics and the admin API are served. Default: 127.0.0.1:7071.
+    pub admin: Option<Field<Address>>,
+    /// The largest request, and the largest answer that must be held whole. Default: 32MiB.
+    pub max_body: Option<Field<ByteSize>>,
+    /// The memory for every agent's `fallback.cache` together. Default: 64MiB.
+    pub max_cache: Option<Field<ByteSize>>,
+    /// Callers' names and their keys. With none, every caller is let in.
+    pub keys: Option<Entries<Field<Key>>>,
+    /// The key for /metrics and the admin API.
+    pub admin_key: Option<Field<Key>>,
+    /// Lets a listener beyond loopback run with no key. Default: false.
+    pub allow_anonymous: Option<Field<bool>>,
+    /// Settings for every upstream, merged key by key.
+    #[serde(default)]
+    #[schemars(schema_with = "defaults_schema")]
+    pub defaults: Option<Upstream>,
+    /// The things that can fail, by name.
+    pub upstreams: Option<Entries<Upstream>>,
+    /// The names that callers use.
+    pub agents: Option<Entries<Agent>>,
+}
+
+/// An HTTP service, or one model at one provider.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Upstream {
+    /// `http` for a service, `openai` for a model. Default: http.
+    pub api: Option<Field<Api>>,
+    /// For a model, the base URL as its maker's SDK takes it. Default for `openai`: OpenAI's.
+    pub url: Option<Field<Url>>,
+    /// The model to ask for. Left out, the caller's `model` is passed on.
+    pub model: Option<Field<Text>>,
+    /// Sent as `Authorization: Bearer`, in place of the caller's credentials.
+    pub api_key: Option<Field<Key>>,
+    /// Set on every request.
+    pub headers: Option<Entries<Field<Text>>>,
+    /// DNS, TCP and TLS. Default: 5s.
+    pub connect_timeout: Option<Field<Duration>>,
+    /// One attempt, to its last byte. Default: 30s, and 5m for a model.
+    pub timeout: Option<Field<Duration>>,
+    /// Until a stream's first content. Default: 60s.
+    pub first_token_timeout: Option<Field<Duration>>,
+    /// Between a stream's pieces of content. Default: 60s.
+    pub idle_timeout: Option<Field<Duration>>,
+    /// If false, a request that may have arrived is never sent again, here or elsewhere. Default: true.
+    pub idempotent: Option<Field<bool>>,
+    /// What a status means, where the usual verdict is wrong: `{409: failed}`.
+    pub verdicts: Option<Entries<Field<Verdict>>>,
+    /// When to stop calling, or `off`.
+    pub breaker: Option<OffOr<Breaker>>,
+    /// How to try again, or `off`.
+    pub retry: Option<OffOr<Retry>>,
+    /// How many calls may run and wait.
+    pub bulkhead: Option<Bulkhead>,
+}
+
+/// The keys that say which upstream it is, and so have no place in `defaults`.
+pub const IDENTITY: [&str; 5] = ["api", "url", "model", "api_key", "headers"];
+
+fn defaults_schema(generator: &mut SchemaGenerator) -> Schema {
+    let mut schema = Upstream::json_schema(generator);
+    if let Some(properties) =
+        schema.get_mut("properties").and_then(|properties| properties.as_object_mut())
+    {
+        properties.retain(|key, _| !IDENTITY.contains(&key.as_str()));
+    }
+    schema
+}
+
+/// Runs only the rules that it sets. With none set: 5 failures in a row, or a failure rate of 50%.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Breaker {
+    /// A rule: open at this many failures in a row.
+    pub consecutive_failures: Option<Field<u32>>,
+    /// A rule: open when this share of the window's calls failed.
+    pub failure_rate: Option<Field<Share>>,
+    /// A rule: open when `slow_rate` of the window's calls took this long.
+    pub slow_call: Option<Field<Duration>>,
+    /// Default: 80%.
+    pub slow_rate: Option<Field<Share>>,
+    /// The calls that the window must hold before a rate counts. Default: 20.
+    pub min_calls: Option<Field<u32>>,
+    /// Take rates over this stretch of time. Default: 20s.
+    pub window: Option<Field<Duration>>,
+    /// Take rates over this many calls, in place of `window`.
+    pub last_calls: Option<Field<u32>>,
+    /// The pause before the first probe. Default: 30s.
+    pub open_for: Option<Field<Duration>>,
+    /// The calls that must succeed to close it again. Default: 3.
+    pub probes: Option<Field<u32>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Retry {
+    /// The first try included. Default: 4.
+    pub attempts: Option<Field<u32>>,
+    /// The first wait; it doubles each time. Default: 1s.
+    pub delay: Option<Field<Duration>>,
+    /// The longest wait, also for a rate limit's hint. Default: 30s.
+    pub max_delay: Option<Field<Duration>>,
+    /// Each wait is drawn from delay x (1 +- jitter). Default: 50%.
+    pub jitter: Option<Field<Share>>,
+    /// Retries as a share of the last 10 s of calls, above a floor of 10 a second. Default: 20%.
+    pub budget: Option<Field<Share>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Bulkhead {
+    /// Calls in flight at once. Default: 1024.
+    pub max_concurrent: Option<Field<u32>>,
+    /// Calls that may wait for a slot. Default: 1024.
+    pub max_waiting: Option<Field<u32>>,
+    /// How long a call waits for a slot. Default: 5s.
+    pub max_wait: Option<Field<Duration>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Agent {
+    /// In order of preference: all services, or all models.
+    pub upstreams: Vec<Field<Text>>,
+    /// The limit on the whole call: every attempt and every wait.
+    pub deadline: Option<Field<Duration>>,
+    /// `live` passes a stream on from its first content; `whole` holds it to its end. Default: live.
+    pub stream: Option<Field<Streaming>>,
+    /// The last resorts, for when no upstream answers.
+    pub fallback: Option<Fallback>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Fallback {
+    /// Give the last good answer to the same call, if it is no older than this.
+    pub cache: Option<Field<Duration>>,
+    /// Give this answer: `status` and `body` for a service, `text` for a model.
+    #[serde(rename = "static")]
+    pub fixed: Option<Placed<Static>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Static {
+    /// Default: 200.
+    pub status: Option<Field<StatusCode>>,
+    /// A string is sent as plain text, and anything else as JSON.
+    pub body: Option<Placed<serde_json::Value>>,
+    /// What the model is made to say.
+    pub text: Option<Field<Text>>,
+}

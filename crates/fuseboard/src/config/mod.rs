@@ -1,0 +1,106 @@
+//! From YAML to a checked plan, in two passes. The first reads the file's shape and keeps each
+//! value as text with its place. The second expands variables and reads the values, so that it can
+//! report every problem at once.
+
+mod agents;
+mod expand;
+mod field;
+mod file;
+mod listeners;
+mod nearest;
+mod reader;
+mod settings;
+mod syntax;
+#[cfg(test)]
+mod tests;
+mod upstreams;
+mod values;
+
+pub use nearest::unknown;
+
+use crate::keys::Keys;
+use anyhow::{Context, bail};
+use bytesize::ByteSize;
+use file::File;
+use fuseboard_engine::plan::Plan;
+use reader::Reader;
+use std::{io::Read, net::SocketAddr, path::Path};
+
+pub const STARTER: &str = include_str!("starter.yaml");
+
+const MAX_FILE: ByteSize = ByteSize::mib(4);
+
+pub struct Config {
+    pub listen: SocketAddr,
+    pub admin: SocketAddr,
+    pub keys: Keys,
+    pub plan: Plan,
+    pub warnings: Vec<String>,
+}
+
+/// Looks up an environment variable.
+pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub fn process_env(name: &str) -> Option<String> {
+    std::env::var(name).ok()
+}
+
+/// A config's text, and the name by which errors point into it.
+pub struct Source {
+    pub name: String,
+    pub text: String,
+}
+
+impl Source {
+    pub fn read(path: &Path) -> anyhow::Result<Self> {
+        let (name, mut text) = (path.display().to_string(), String::new());
+        let file = std::fs::File::open(path).with_context(|| {
+            format!("cannot open {name} (name another with --config, or run `fuseboard init`)")
+        })?;
+        file.take(MAX_FILE.0 + 1)
+            .read_to_string(&mut text)
+            .with_context(|| format!("cannot read {name} as UTF-8"))?;
+        if text.len() as u64 > MAX_FILE.0 {
+            bail!("{name} is larger than {MAX_FILE}");
+        }
+        Ok(Self { name, text })
+    }
+
+    pub fn config(&self, env: Env) -> anyhow::Result<Config> {
+        let (file, mut reader) = self.open(env)?;
+        let (listen, admin, keys) = listeners::read(&mut reader, &file);
+        let upstreams = upstreams::read(&mut reader, &file);
+        let agents = agents::read(&mut reader, &file, &upstreams);
+        let mut size = |key, field, default| {
+            reader.get(key, field).unwrap_or(ByteSize::mib(default)).0 as usize
+        };
+        let (max_body, max_cache) =
+            (size("max_body", &file.max_body, 32), size("max_cache", &file.max_cache, 64));
+        let plan = Plan { upstreams, agents, max_body, max_cache };
+        Ok(Config { listen, admin, keys, plan, warnings: reader.finish()? })
+    }
+
+    /// The admin port's address, and its key unless the caller has one. Nothing else is expanded:
+    /// the shell of someone on call does not hold the upstreams' keys.
+    pub fn admin(
+        &self,
+        env: Env,
+        key: Option<String>,
+    ) -> anyhow::Result<(SocketAddr, Option<String>)> {
+        let (file, mut reader) = self.open(env)?;
+        let found = (
+            listeners::admin(&mut reader, &file),
+            key.or_else(|| listeners::admin_key(&mut reader, &file)),
+        );
+        reader.finish().map(|_| found)
+    }
+
+    fn open<'a>(&'a self, env: Env<'a>) -> anyhow::Result<(File, Reader<'a>)> {
+        Ok((syntax::parse(self)?, Reader::new(&self.name, env)))
+    }
+}
+
+/// A JSON Schema of the file, in the draft that editors know best.
+pub fn schema() -> schemars::Schema {
+    schemars::generate::SchemaSettings::draft07().into_generator().into_root_schema_for::<File>()
+}

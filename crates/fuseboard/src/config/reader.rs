@@ -1,0 +1,91 @@
+//! Reads values, and collects what is wrong with them.
+
+use super::{
+    Env,
+    expand::expand,
+    field::{Field, Placed},
+    values::Value,
+};
+use anyhow::bail;
+use serde_saphyr::Location;
+use std::{collections::BTreeSet, fmt::Display, time::Duration};
+
+const LONGEST_NAME: usize = 128;
+
+/// Line, column and message: in the order of the file, and once even if an alias repeats it.
+type Notes = BTreeSet<(u64, u64, String)>;
+
+pub struct Reader<'a> {
+    file_name: &'a str,
+    env: Env<'a>,
+    errors: Notes,
+    warnings: Notes,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(file_name: &'a str, env: Env<'a>) -> Self {
+        Self { file_name, env, errors: Notes::new(), warnings: Notes::new() }
+    }
+
+    pub fn error(&mut self, at: Location, message: impl Display) {
+        self.errors.insert((at.line(), at.column(), message.to_string()));
+    }
+
+    pub fn warn(&mut self, at: Location, message: impl Display) {
+        self.warnings.insert((at.line(), at.column(), format!("warning: {message}")));
+    }
+
+    /// `None` if the value is wrong, which is then on record.
+    pub fn read<T: Value>(&mut self, key: &str, written: &Placed<String>) -> Option<T> {
+        let value =
+            expand(&written.value, self.env).and_then(|text| T::read(&text, &written.value));
+        value
+            .map_err(|problem| {
+                self.error(written.at, format_args!("{}: {problem}", key.escape_debug()))
+            })
+            .ok()
+    }
+
+    pub fn get<T: Value>(&mut self, key: &str, field: &Option<Field<T>>) -> Option<T> {
+        self.read(key, &field.as_ref()?.text)
+    }
+
+    /// A duration that makes no sense at zero.
+    pub fn limit(&mut self, key: &str, field: &Option<Field<Duration>>) -> Option<Duration> {
+        let limit = self.get(key, field)?;
+        if limit.is_zero() {
+            self.error(field.as_ref()?.text.at, format_args!("{key} must be longer than zero"));
+        }
+        Some(limit)
+    }
+
+    /// Names appear in URLs, headers, logs and terminals.
+    pub fn name(&mut self, name: &Placed<String>) -> String {
+        let text = &name.value;
+        let fits = (1..=LONGEST_NAME).contains(&text.chars().count());
+        if !fits || text.trim() != text || text.contains(char::is_control) {
+            let rule = "with no control characters, and no space at either end";
+            self.error(name.at, format_args!("a name has 1 to {LONGEST_NAME} characters, {rule}"));
+        }
+        text.clone()
+    }
+
+    /// The warnings, or every error.
+    pub fn finish(self) -> anyhow::Result<Vec<String>> {
+        let lines = |notes: Notes| -> Vec<_> {
+            notes
+                .into_iter()
+                .map(|(line, column, message)| pointed(self.file_name, line, column, &message))
+                .collect()
+        };
+        if !self.errors.is_empty() {
+            bail!(lines(self.errors).join("\n"));
+        }
+        Ok(lines(self.warnings))
+    }
+}
+
+/// The line itself is not shown: it may hold a key, and errors end up in logs.
+pub fn pointed(file_name: &str, line: u64, column: u64, message: &str) -> String {
+    format!("{file_name}:{}:{}: {message}", line.max(1), column.max(1))
+}

@@ -1,0 +1,157 @@
+//! The keys that `defaults` and an upstream share. Each is laid over the one before, key by key.
+
+use super::{
+    field::{Field, OffOr, entries, place},
+    file,
+    reader::Reader,
+    values::Value,
+};
+use fuseboard_core::{InvalidSetting, Verdict, breaker, bulkhead, retry};
+use http::StatusCode;
+use std::{collections::BTreeMap, time::Duration};
+
+#[derive(Clone, Default)]
+pub struct Settings {
+    pub connect_timeout: Option<Duration>,
+    pub timeout: Option<Duration>,
+    pub first_token_timeout: Option<Duration>,
+    pub idle_timeout: Option<Duration>,
+    pub idempotent: Option<bool>,
+    pub verdicts: BTreeMap<StatusCode, Verdict>,
+    pub breaker: breaker::Config,
+    pub retry: retry::Config,
+    pub bulkhead: bulkhead::Config,
+    breaker_off: bool,
+    retry_off: bool,
+    rules: Rules,
+}
+
+/// Which of the breaker's rules have been set.
+#[derive(Clone, Copy, Default)]
+struct Rules {
+    consecutive: bool,
+    failure_rate: bool,
+    slow: bool,
+}
+
+impl Settings {
+    pub fn overlaid(mut self, reader: &mut Reader, keys: &file::Upstream) -> Self {
+        for (key, field, limit) in [
+            ("connect_timeout", &keys.connect_timeout, &mut self.connect_timeout),
+            ("timeout", &keys.timeout, &mut self.timeout),
+            ("first_token_timeout", &keys.first_token_timeout, &mut self.first_token_timeout),
+            ("idle_timeout", &keys.idle_timeout, &mut self.idle_timeout),
+        ] {
+            *limit = reader.limit(key, field).or(*limit);
+        }
+        self.idempotent = reader.get("idempotent", &keys.idempotent).or(self.idempotent);
+        for (status, verdict) in entries(&keys.verdicts) {
+            self.verdicts.extend(
+                reader
+                    .read::<StatusCode>("verdicts", status)
+                    .zip(reader.read("verdicts", &verdict.text)),
+            );
+        }
+        match &keys.breaker {
+            Some(OffOr::Off) => (self.breaker, self.breaker_off) = (breaker::Config::off(), true),
+            Some(OffOr::On(keys)) => self.overlay_breaker(reader, keys),
+            None => {}
+        }
+        match &keys.retry {
+            Some(OffOr::Off) => (self.retry, self.retry_off) = (retry::Config::off(), true),
+            Some(OffOr::On(keys)) => self.overlay_retry(reader, keys),
+            None => {}
+        }
+        if let Some(keys) = &keys.bulkhead {
+            use bulkhead::Config;
+            Overlay {
+                reader,
+                config: &mut self.bulkhead,
+                check: |it| bulkhead::Machine::<()>::new(it).err(),
+            }
+            .set("max_concurrent", &keys.max_concurrent, Config::max_concurrent)
+            .set("max_waiting", &keys.max_waiting, Config::max_waiting)
+            .set("max_wait", &keys.max_wait, Config::max_wait);
+        }
+        self
+    }
+
+    fn overlay_breaker(&mut self, reader: &mut Reader, keys: &file::Breaker) {
+        use breaker::Config;
+        if std::mem::take(&mut self.breaker_off) {
+            self.breaker = Config::new();
+        }
+        Overlay { reader, config: &mut self.breaker, check: |it| breaker::Machine::new(it).err() }
+            .set("consecutive_failures", &keys.consecutive_failures, Config::consecutive_failures)
+            .set("failure_rate", &keys.failure_rate, Config::failure_rate)
+            .set("slow_call", &keys.slow_call, Config::slow_call)
+            .set("slow_rate", &keys.slow_rate, Config::slow_rate)
+            .set("min_calls", &keys.min_calls, Config::min_calls)
+            .set("window", &keys.window, Config::window)
+            .set("last_calls", &keys.last_calls, Config::last_calls)
+            .set("open_for", &keys.open_for, Config::open_for)
+            .set("probes", &keys.probes, Config::probes);
+        if let (Some(_), Some(at)) = (&keys.window, place(&keys.last_calls)) {
+            reader.error(at, "`last_calls` takes the place of `window`; set one of them");
+        }
+        self.rules.consecutive |= keys.consecutive_failures.is_some();
+        self.rules.failure_rate |= keys.failure_rate.is_some();
+        self.rules.slow |= keys.slow_call.is_some();
+    }
+
+    fn overlay_retry(&mut self, reader: &mut Reader, keys: &file::Retry) {
+        use retry::Config;
+        if std::mem::take(&mut self.retry_off) {
+            self.retry = Config::new();
+        }
+        Overlay { reader, config: &mut self.retry, check: |it| retry::Machine::new(it, 0).err() }
+            .set("attempts", &keys.attempts, Config::attempts)
+            .set("delay", &keys.delay, Config::delay)
+            .set("max_delay", &keys.max_delay, Config::max_delay)
+            .set("jitter", &keys.jitter, Config::jitter)
+            .set("budget", &keys.budget, Config::budget);
+    }
+
+    /// Points out an upstream's own breaker keys that none of its rules reads.
+    pub fn check_rules(&self, reader: &mut Reader, keys: &file::Upstream) {
+        let (Some(OffOr::On(keys)), rules) = (&keys.breaker, self.rules) else { return };
+        if let Some(at) = place(&keys.slow_rate).filter(|_| !rules.slow) {
+            reader
+                .error(at, "`slow_rate` needs `slow_call`, which says how long a slow call takes");
+        }
+        if let Some(at) = place(&keys.window).or(place(&keys.last_calls)).or(place(&keys.min_calls))
+            && rules.consecutive
+            && !(rules.failure_rate || rules.slow)
+        {
+            reader.warn(
+                at,
+                "only `failure_rate` and `slow_call` use this, and the breaker has neither rule",
+            );
+        }
+    }
+}
+
+/// Sets one key at a time, so that the library's own check can be blamed on the right line.
+struct Overlay<'a, 'r, C> {
+    reader: &'a mut Reader<'r>,
+    config: &'a mut C,
+    check: fn(C) -> Option<InvalidSetting>,
+}
+
+impl<C: Clone> Overlay<'_, '_, C> {
+    fn set<T: Value>(
+        &mut self,
+        key: &str,
+        field: &Option<Field<T>>,
+        set: fn(C, T) -> C,
+    ) -> &mut Self {
+        if let Some((at, value)) = place(field).zip(self.reader.get(key, field)) {
+            let changed = set(self.config.clone(), value);
+            match (self.check)(changed.clone()) {
+                Some(invalid) => self.reader.error(at, invalid),
+                None => *self.config = changed,
+            }
+        }
+        self
+    }
+}

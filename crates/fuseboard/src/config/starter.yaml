@@ -1,0 +1,30 @@
+# Start with `fuseboard serve`, and watch with `fuseboard status`.
+listen: 127.0.0.1:7070   # your code calls this port
+admin: 127.0.0.1:7071    # /metrics and the admin API
+
+# An upstream is one thing that can fail. Each has its own breaker, retries and bulkhead.
+upstreams:
+  parser:
+    url: ${PARSER_URL:-http://127.0.0.1:8000}
+    timeout: 10s                        # one attempt; a hang is noticed no sooner
+    breaker: {consecutive_failures: 3, open_for: 30s}
+  gpt-4o:
+    api: openai
+    model: gpt-4o
+    # api_key: ${OPENAI_API_KEY}        # without it, the caller's own key is passed on
+    timeout: 20s                        # raise it for long answers
+  local:
+    api: openai                         # Ollama, vLLM and llama.cpp speak it too
+    url: http://127.0.0.1:11434/v1
+    model: llama3.2
+    timeout: 20s
+
+# An agent is the name that your code uses: upstreams in order, then a last resort.
+agents:
+  parser:                               # http://127.0.0.1:7070/agents/parser/any/path
+    upstreams: [parser]
+    fallback:
+      cache: 1h                         # the last good answer to the same request, or else:
+      static: {status: 503, body: {error: the parser is down}}
+  chat:                                 # base_url="http://127.0.0.1:7070/v1", model="chat"
+    upstreams: [gpt-4o, local]

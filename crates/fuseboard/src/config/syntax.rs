@@ -1,0 +1,73 @@
+//! Parses the YAML, and puts the parser's errors in the user's terms.
+
+use super::{Source, file::File, nearest::unknown, reader::pointed};
+use anyhow::anyhow;
+use serde_saphyr::{Error, Location, MessageFormatter, UserMessageFormatter};
+
+/// Keys of features to come. They get no "did you mean".
+const NOT_BUILT: &[&str] = &[
+    "alerts",
+    "allow_truncated",
+    "budget",
+    "hedge_after",
+    "max_backlog",
+    "max_tokens",
+    "output_schema",
+    "pipelines",
+    "price",
+    "prompt",
+    "queue",
+    "store",
+    "system",
+];
+
+pub fn parse(source: &Source) -> anyhow::Result<File> {
+    let options = serde_saphyr::options! {
+        // Keeps `off` and `no` as words.
+        strict_booleans: true,
+        reject_unsupported_tags: true,
+        with_snippet: false,
+        budget: serde_saphyr::budget! { max_depth: 32, max_nodes: 250_000, enforce_alias_anchor_ratio: false },
+    };
+    serde_saphyr::from_str_with_options(&source.text, options).map_err(|error| {
+        let error = error.original_error();
+        let at = error.location().unwrap_or(Location::UNKNOWN);
+        let line =
+            source.text.lines().nth(at.line().saturating_sub(1) as usize).unwrap_or_default();
+        anyhow!(pointed(&source.name, at.line(), at.column(), &explain(error, line)))
+    })
+}
+
+fn explain(error: &Error, line: &str) -> String {
+    match error {
+        Error::SerdeUnknownField { field, .. } if NOT_BUILT.contains(&field.as_str()) => {
+            format!("`{field}` is not built yet, so this release refuses it")
+        }
+        Error::SerdeUnknownField { field, expected, .. } => {
+            unknown("key", field, expected.iter().copied())
+        }
+        Error::SerdeMissingField { field, .. } => format!("`{field}` is missing"),
+        Error::NullIntoString { .. } => "a value is missing".into(),
+        Error::MultipleDocuments { .. } => "expected one YAML document, found a second".into(),
+        Error::DuplicateMappingKey { key: Some(key), .. } => format!("{key:?} is given twice"),
+        Error::Unexpected { expected, .. } => match *expected {
+            shape if shape.contains("mapping") => "expected a mapping of `key: value`".into(),
+            shape if shape.contains("sequence") => "expected a list, such as [a, b]".into(),
+            _ => "expected a single value, not a list or a mapping".into(),
+        },
+        // What was found is left out: it may be a key.
+        Error::SerdeInvalidType { expected, .. } | Error::SerdeInvalidValue { expected, .. } => {
+            format!("expected {expected}")
+        }
+        _ => {
+            let message = UserMessageFormatter.format_message(error).replace(char::is_control, " ");
+            let in_braces =
+                line.split_once("${").is_some_and(|(before, _)| before.contains(['{', '[']));
+            if in_braces {
+                format!("{message}; inside {{ }} or [ ], put \"${{VAR}}\" in quotes")
+            } else {
+                message
+            }
+        }
+    }
+}

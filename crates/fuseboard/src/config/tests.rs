@@ -1,0 +1,244 @@
+use super::*;
+use fuseboard_core::{Share, Verdict, breaker, bulkhead, retry};
+use fuseboard_engine::plan::{Static, Timeouts};
+use std::time::Duration;
+
+const AGENT: &str = "agents: {a: {upstreams: [u]}}";
+
+fn load(text: &str) -> Result<Config, String> {
+    let env = |name: &str| {
+        let vars =
+            [("SECRET", "sk-hidden\n"), ("EMPTY", ""), ("TWO", "2"), ("YAML", "a: [b, ${TWO}")];
+        vars.iter().find(|var| var.0 == name).map(|var| var.1.to_owned())
+    };
+    Source { name: "f.yaml".into(), text: text.into() }
+        .config(&env)
+        .map_err(|error| error.to_string())
+}
+
+/// A file whose upstream has these keys, on line 4 from column 5.
+fn with_upstream(keys: &str) -> String {
+    format!("upstreams:\n  u:\n    url: http://h\n    {keys}\n{AGENT}")
+}
+
+/// A file whose agent has these keys, on line 4 from column 5.
+fn with_agent(keys: &str) -> String {
+    format!(
+        "upstreams: {{u: {{url: 'http://h'}}, model: {{api: openai}}}}\nagents:\n  a:\n    {keys}"
+    )
+}
+
+fn with_top(keys: &str) -> String {
+    format!("{keys}\n{}", with_upstream(""))
+}
+
+#[test]
+fn a_mistake_is_reported_with_its_place_and_its_cause() {
+    let mut wrong = vec![];
+    for (text, expected) in [
+        (with_upstream("timout: 5s"), "4:5: unknown key \"timout\"; did you mean \"timeout\"?"),
+        (with_upstream("retries: 3"), "4:5: unknown key \"retries\"; did you mean \"retry\"?"),
+        (
+            with_upstream("breaker: {probs: 1}"),
+            "4:15: unknown key \"probs\"; did you mean \"probes\"?",
+        ),
+        (with_upstream("timeout: soon"), "4:14: timeout: expected a duration"),
+        (with_upstream("timeout: 5M"), "4:14: timeout: expected a duration"),
+        (with_upstream("timeout: 1e30"), "4:14: timeout: expected a duration"),
+        (with_upstream("timeout: 0"), "4:14: timeout must be longer than zero"),
+        (with_upstream("timeout: [1]"), "4:14: expected a single value"),
+        (
+            with_upstream("timeout: ${NOPE}"),
+            "4:14: timeout: the environment variable NOPE is not set",
+        ),
+        (with_upstream("timeout: ${A:-${B}}"), "4:14: timeout: write a variable as"),
+        (
+            with_upstream("breaker: {failure_rate: 0.5}"),
+            "4:29: failure_rate: expected a share such as 50%",
+        ),
+        (
+            with_upstream("breaker: {failure_rate: 101%}"),
+            "4:29: failure_rate must be above 0% and at most 100%",
+        ),
+        (with_upstream("breaker: {probes: 0}"), "4:23: probes must be from 1 to 1000"),
+        (
+            with_upstream("breaker: {window: 1s, last_calls: 4}"),
+            "4:39: `last_calls` takes the place of `window`",
+        ),
+        (with_upstream("breaker: {slow_rate: 50%}"), "4:26: `slow_rate` needs `slow_call`"),
+        (with_upstream("breaker: on"), "4:5: expected `off` or a mapping"),
+        (with_upstream("retry: 3"), "4:5: expected `off` or a mapping"),
+        (with_upstream("bulkhead: 3"), "4:15: expected a mapping"),
+        (
+            with_upstream("verdicts: {409: faild}"),
+            "4:21: verdicts: unknown value \"faild\"; did you mean \"failed\"?",
+        ),
+        (with_upstream("verdicts: {4xx: failed}"), "4:16: verdicts: expected an HTTP status"),
+        (with_upstream("api: anthropic"), "4:10: api: \"anthropic\" is not built yet"),
+        (with_upstream("price: {input: 1}"), "4:5: `price` is not built yet"),
+        (with_upstream("model: m"), "4:12: a service has no `model`"),
+        (with_upstream("url: http://other"), "4:5: \"url\" is given twice"),
+        (with_upstream("headers: {connection: close}"), "4:15: the board sets connection itself"),
+        (with_upstream("headers: {x: \"a\\nb\"}"), "4:15: the value of x holds a line break"),
+        (with_upstream("headers: {x: ${TWO}}"), "put \"${VAR}\" in quotes"),
+        (
+            with_upstream("").replace("http://h", "h:80"),
+            "3:10: url: expected a URL that starts with",
+        ),
+        (with_upstream("").replace("http://h", "http://h:99999"), "3:10: url: the URL's port"),
+        (with_upstream("").replace("url: http://h", "timeout: 1"), "2:3: \"u\" needs a `url`"),
+        (
+            with_agent("upstreams: [modle]"),
+            "4:17: unknown upstream \"modle\"; did you mean \"model\"?",
+        ),
+        (with_agent("upstreams: [u, model]"), "4:20: an agent's upstreams are all services"),
+        (with_agent("upstreams: [u, u]"), "4:20: \"u\" is listed twice"),
+        (with_agent("upstreams: u"), "4:16: expected a list"),
+        (with_agent("upstreams: []"), "3:3: \"a\" needs at least one upstream"),
+        (with_agent("deadline: 1s"), "4:5: `upstreams` is missing"),
+        (
+            with_agent("{upstreams: [model], fallback: {static: {body: x}}}"),
+            "4:45: a model's static answer is",
+        ),
+        (
+            with_top("listen: 0.0.0.0:80"),
+            "1:9: 0.0.0.0:80 can be reached from other machines; set `keys`",
+        ),
+        (
+            with_top("keys: {a: k}\nadmin: '[::]:80'"),
+            "2:8: [::]:80 can be reached from other machines; set `admin_key`",
+        ),
+        (with_top("listen: 7070"), "1:9: listen: expected an address and port"),
+        (with_top("admin: 127.0.0.1:7070"), "1:8: `listen` and `admin` need ports of their own"),
+        (with_top("admin_key: ${EMPTY}"), "1:12: admin_key: the key is empty"),
+        (with_top("keys: {a: k, b: k}"), "1:17: \"b\" has the same key as \"a\""),
+        (with_top("keys: {\"\\e[2J\": k}"), "1:8: a name has 1 to 128 characters"),
+        (with_top("defaults: {url: 'http://h'}"), "1:17: `url` belongs to one upstream"),
+        (with_top("store: data"), "1:1: `store` is not built yet"),
+        (String::new(), "1:1: there are no `agents`"),
+    ] {
+        let error = load(&text).err().unwrap_or_default();
+        if !(error.starts_with("f.yaml:") && error.contains(expected) && error.lines().count() == 1)
+        {
+            wrong.push(format!("wanted {expected}\n   got {error}"));
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn every_wrong_value_is_reported_at_once() {
+    let error = load(&with_top("max_body: lots\ndefaults: {retry: {attempts: 0, jitter: 200%}}"))
+        .err()
+        .unwrap();
+    assert_eq!(
+        error.lines().map(|line| &line[..11]).collect::<Vec<_>>(),
+        ["f.yaml:1:11", "f.yaml:2:30", "f.yaml:2:41"]
+    );
+}
+
+#[test]
+fn no_error_shows_a_secret() {
+    for text in [
+        with_upstream("timeout: ${SECRET}"),
+        with_upstream("api: ${SECRET}"),
+        with_upstream("api_key: sk-hidden too"),
+        with_upstream("api_key: [sk-hidden"),
+        with_upstream("headers: sk-hidden"),
+        with_upstream("headers: {'Authorization: sk-hidden': x}"),
+        with_upstream("").replace("http://h", "http://me:sk-hidden@h"),
+        with_top("keys: sk-hidden"),
+    ] {
+        let error = load(&text).err().unwrap();
+        assert!(!error.contains("hidden"), "{error}");
+    }
+}
+
+#[test]
+fn defaults_are_merged_key_by_key() {
+    let config = load(
+        "
+defaults:
+  timeout: 2
+  verdicts: {409: failed, 404: failed}
+  breaker: {failure_rate: 25%, window: 1m, probes: 1}
+  retry: off
+  bulkhead: {max_concurrent: 8}
+upstreams:
+  u: &base
+    url: http://h
+    verdicts: {404: success}
+    breaker: {last_calls: '${TWO}'}
+    retry: {delay: 1.5s}
+    bulkhead: {max_wait: 0}
+  v: {<<: *base, breaker: off, retry: false, idle_timeout: 250ms}
+agents: {a: {upstreams: [u, v]}}",
+    );
+    let [u, v] = &config.unwrap().plan.upstreams[..] else { panic!() };
+    let millis = Duration::from_millis;
+    assert_eq!(
+        u.breaker,
+        breaker::Config::new().failure_rate(Share::percent(25)).last_calls(2).probes(1)
+    );
+    assert_eq!(u.retry, retry::Config::new().delay(millis(1500)));
+    assert_eq!(u.bulkhead, bulkhead::Config::new().max_concurrent(8).max_wait(Duration::ZERO));
+    assert_eq!(
+        u.verdicts.iter().map(|entry| entry.1).collect::<Vec<_>>(),
+        [Verdict::Success, Verdict::Failed]
+    );
+    assert_eq!((&v.breaker, &v.retry), (&breaker::Config::off(), &retry::Config::off()));
+    let timeouts = Timeouts {
+        connect: millis(5000),
+        attempt: millis(2000),
+        first_token: millis(60_000),
+        idle: millis(250),
+    };
+    assert_eq!(v.timeouts, timeouts);
+}
+
+#[test]
+fn variables_expand_once_and_stay_text() {
+    let body = "['${YAML}', '${EMPTY:-a}${NOPE:-b}${TWO:-c}', '$5 $${TWO}', no, 1]";
+    let config =
+        load(&with_agent(&format!("{{upstreams: [u], fallback: {{static: {{body: {body}}}}}}}")))
+            .unwrap();
+    let Some(Static::Service(answer)) = &config.plan.agents[0].fixed else { panic!() };
+    assert_eq!(answer.body(), r#"["a: [b, ${TWO}","ab2","$5 ${TWO}","no",1]"#);
+    let config = load(&with_upstream("api_key: ${SECRET}")).unwrap();
+    assert_eq!(config.plan.upstreams[0].headers["authorization"], "Bearer sk-hidden");
+}
+
+#[test]
+fn a_file_as_windows_saves_it_reads_the_same() {
+    let saved = |text: &str| {
+        format!("\u{feff}{}\r\n\r\n", text.replace("parser", "análisis").replace('\n', "\r\n"))
+    };
+    let config = load(&saved(STARTER)).unwrap();
+    assert_eq!((config.plan.agents[0].name.as_str(), config.warnings.len()), ("análisis", 0));
+    assert_eq!(
+        load(&saved(&with_upstream("timout: 1"))).err(),
+        load(&with_upstream("timout: 1")).err()
+    );
+}
+
+#[test]
+fn a_key_that_no_rule_reads_gets_a_warning() {
+    let config = load(&with_upstream("breaker: {consecutive_failures: 3, window: 5s}")).unwrap();
+    assert!(
+        config.warnings[0]
+            .starts_with("f.yaml:4:48: warning: only `failure_rate` and `slow_call` use this")
+    );
+}
+
+#[test]
+fn nesting_and_aliases_are_bounded() {
+    let deep = format!("{}{}", "[".repeat(5000), "]".repeat(5000));
+    let bomb = (1..12).fold("[&a0 [x, x]".to_owned(), |text, n| {
+        format!("{text}, &a{n} [{}]", format!("*a{},", n - 1).repeat(9))
+    });
+    for body in [deep, bomb + "]"] {
+        let text =
+            with_agent(&format!("{{upstreams: [u], fallback: {{static: {{body: {body}}}}}}}"));
+        assert!(load(&text).err().unwrap().starts_with("f.yaml:4:"));
+    }
+}

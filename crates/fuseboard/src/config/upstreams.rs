@@ -1,0 +1,136 @@
+use super::{
+    field::{Placed, entries, place},
+    file::{File, IDENTITY, Upstream},
+    reader::Reader,
+    settings::Settings,
+    values::{Key, Text},
+};
+use fuseboard_engine::{
+    headers::is_hop_by_hop,
+    plan::{Api, Timeouts, UpstreamPlan},
+};
+use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
+use serde_saphyr::Location;
+use std::time::Duration;
+
+const OPENAI_URL: &str = "https://api.openai.com/v1";
+
+pub fn read(reader: &mut Reader, file: &File) -> Vec<UpstreamPlan> {
+    let defaults =
+        file.defaults.as_ref().map(|keys| read_defaults(reader, keys)).unwrap_or_default();
+    entries(&file.upstreams)
+        .iter()
+        .map(|(name, keys)| read_upstream(reader, name, keys, defaults.clone()))
+        .collect()
+}
+
+fn read_defaults(reader: &mut Reader, keys: &Upstream) -> Settings {
+    let first_header = entries(&keys.headers).first().map(|(name, _)| name.at);
+    let places = [
+        place(&keys.api),
+        place(&keys.url),
+        place(&keys.model),
+        place(&keys.api_key),
+        first_header,
+    ];
+    for (key, at) in IDENTITY.into_iter().zip(places) {
+        if let Some(at) = at {
+            reader.error(at, format_args!("`{key}` belongs to one upstream, not to `defaults`"));
+        }
+    }
+    Settings::default().overlaid(reader, keys)
+}
+
+fn read_upstream(
+    reader: &mut Reader,
+    name: &Placed<String>,
+    keys: &Upstream,
+    defaults: Settings,
+) -> UpstreamPlan {
+    // After an error in `api`, a model is the guess that brings no further errors.
+    let api = keys
+        .api
+        .as_ref()
+        .map_or(Api::Http, |field| reader.read("api", &field.text).unwrap_or(Api::OpenAi));
+    let is_service = api == Api::Http;
+    let url = reader.get("url", &keys.url).map_or(Uri::from_static(OPENAI_URL), |url| url.0);
+    let model = reader.get("model", &keys.model).map(|model| model.0);
+    match (place(&keys.url), is_service) {
+        (None, true) => {
+            reader.error(name.at, format_args!("{:?} needs a `url`, or `api: openai`", name.value))
+        }
+        (Some(at), false) if url.path().trim_end_matches('/').ends_with("/chat/completions") => {
+            reader.error(at, "url: give the base URL, without /chat/completions");
+        }
+        _ => {}
+    }
+    match place(&keys.model) {
+        Some(at) if is_service => {
+            reader.error(at, "a service has no `model`; for a model, add `api: openai`")
+        }
+        Some(at) if model.as_deref() == Some("") => reader.error(at, "model: the name is empty"),
+        _ => {}
+    }
+    let settings = defaults.overlaid(reader, keys);
+    settings.check_rules(reader, keys);
+    let seconds = |set: Option<Duration>, default| set.unwrap_or(Duration::from_secs(default));
+    UpstreamPlan {
+        name: reader.name(name),
+        api,
+        url,
+        model,
+        headers: read_headers(reader, keys),
+        timeouts: Timeouts {
+            connect: seconds(settings.connect_timeout, 5),
+            attempt: seconds(settings.timeout, if is_service { 30 } else { 300 }),
+            first_token: seconds(settings.first_token_timeout, 60),
+            idle: seconds(settings.idle_timeout, 60),
+        },
+        idempotent: settings.idempotent.unwrap_or(true),
+        verdicts: settings.verdicts.into_iter().collect(),
+        breaker: settings.breaker,
+        retry: settings.retry,
+        bulkhead: settings.bulkhead,
+    }
+}
+
+fn read_headers(reader: &mut Reader, keys: &Upstream) -> HeaderMap {
+    let mut headers = HeaderMap::new();
+    match place(&keys.api_key).zip(reader.get("api_key", &keys.api_key)) {
+        Some((at, Key(key))) if key.is_empty() => {
+            reader.warn(at, "api_key is empty, so callers' own keys are passed on")
+        }
+        Some((at, Key(key))) => {
+            add_header(reader, &mut headers, at, "authorization", &format!("Bearer {key}"))
+        }
+        None => {}
+    }
+    for (name, value) in entries(&keys.headers) {
+        if let Some(Text(value)) = reader.read(&name.value, &value.text) {
+            add_header(reader, &mut headers, name.at, &name.value, value.trim());
+        }
+    }
+    headers
+}
+
+fn add_header(reader: &mut Reader, headers: &mut HeaderMap, at: Location, name: &str, value: &str) {
+    let problem = match (name.parse::<HeaderName>(), value.parse::<HeaderValue>()) {
+        (Err(_), _) => "a header's name is letters, digits and hyphens".into(),
+        (Ok(name), Err(_)) => {
+            format!("the value of {name} holds a line break or a control character")
+        }
+        (Ok(name), _) if is_hop_by_hop(&name) || name == header::CONTENT_LENGTH => {
+            format!("the board sets {name} itself")
+        }
+        (Ok(name), _) if headers.contains_key(&name) => {
+            format!("{name} is already set, by `api_key` or another line")
+        }
+        (Ok(_), _) if headers.len() == 100 => "an upstream may have 100 headers at most".into(),
+        (Ok(name), Ok(mut value)) => {
+            value.set_sensitive(true);
+            headers.insert(name, value);
+            return;
+        }
+    };
+    reader.error(at, problem);
+}

@@ -1,0 +1,213 @@
+//! How each kind of value is read from its text.
+
+use super::nearest::unknown;
+use bytesize::ByteSize;
+use fuseboard_core::{Share, Verdict};
+use fuseboard_engine::plan::{Api, Streaming};
+use http::{StatusCode, Uri};
+use serde_json::{Value as Json, json};
+use std::{
+    net::{SocketAddr, ToSocketAddrs},
+    time::Duration,
+};
+
+const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
+const LARGEST: ByteSize = ByteSize::tib(1);
+
+pub trait Value: Sized {
+    /// `written` is `text` before its variables were expanded. An error may quote it, but never
+    /// `text`, and neither if it could be a secret.
+    fn read(text: &str, written: &str) -> Result<Self, String>;
+
+    fn schema() -> Json {
+        json!({"type": "string"})
+    }
+}
+
+fn expected<T>(value: Option<T>, what: &str, written: &str) -> Result<T, String> {
+    value.ok_or_else(|| format!("expected {what}, found {written:?}"))
+}
+
+pub struct Text(pub String);
+
+impl Value for Text {
+    fn read(text: &str, _: &str) -> Result<Self, String> {
+        Ok(Self(text.into()))
+    }
+
+    fn schema() -> Json {
+        json!({"type": ["string", "number", "boolean"]})
+    }
+}
+
+/// May be empty.
+pub struct Key(pub String);
+
+impl Value for Key {
+    /// Secrets that come from files often end in a line break.
+    fn read(text: &str, _: &str) -> Result<Self, String> {
+        let key = text.trim();
+        let printable = key.bytes().all(|byte| byte.is_ascii_graphic());
+        printable
+            .then(|| Self(key.into()))
+            .ok_or("a key may hold only printable ASCII, with no spaces".into())
+    }
+
+    fn schema() -> Json {
+        Text::schema()
+    }
+}
+
+pub struct Url(pub Uri);
+
+impl Value for Url {
+    fn read(text: &str, _: &str) -> Result<Self, String> {
+        let url: Uri = text.trim().parse().map_err(|error| format!("not a URL ({error})"))?;
+        let (Some("http" | "https"), Some(authority)) = (url.scheme_str(), url.authority()) else {
+            return Err("expected a URL that starts with http:// or https://".into());
+        };
+        if authority.as_str().contains('@') {
+            Err("a URL may not hold a user or password; send them in `headers`".into())
+        } else if authority.host().is_empty() {
+            Err("the URL has no host".into())
+        } else if authority.port().is_none() && authority.as_str() != authority.host() {
+            Err("the URL's port is not a number up to 65535".into())
+        } else {
+            Ok(Self(url))
+        }
+    }
+}
+
+pub struct Address(pub SocketAddr);
+
+impl Value for Address {
+    /// Of a name's addresses IPv4 comes first, since a caller told `localhost` may try only that.
+    fn read(text: &str, written: &str) -> Result<Self, String> {
+        let address = text
+            .trim()
+            .to_socket_addrs()
+            .ok()
+            .and_then(|found| found.min_by_key(SocketAddr::is_ipv6));
+        expected(address.map(Self), "an address and port such as 127.0.0.1:7070", written)
+    }
+}
+
+impl Value for Duration {
+    fn read(text: &str, written: &str) -> Result<Self, String> {
+        let duration = match text.trim().parse() {
+            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+            // A capital M would be read as months.
+            Err(_) => humantime::parse_duration(text.trim()).ok().filter(|_| !text.contains('M')),
+        };
+        expected(
+            duration.filter(|it| *it <= LONGEST),
+            "a duration such as 250ms, 30s or 5m, up to 365d",
+            written,
+        )
+    }
+
+    fn schema() -> Json {
+        json!({"type": ["string", "number"], "pattern": "^[0-9]", "minimum": 0, "examples": ["250ms", "30s", "5m"]})
+    }
+}
+
+impl Value for ByteSize {
+    fn read(text: &str, written: &str) -> Result<Self, String> {
+        let size = text.trim().parse().ok().filter(|size| (ByteSize(1)..=LARGEST).contains(size));
+        expected(size, "a size such as 512KiB or 32MiB, from 1B to 1TiB", written)
+    }
+
+    fn schema() -> Json {
+        json!({"type": ["string", "integer"], "pattern": "^[0-9]", "minimum": 1, "examples": ["32MiB"]})
+    }
+}
+
+impl Value for Share {
+    fn read(text: &str, written: &str) -> Result<Self, String> {
+        expected(text.parse().ok(), "a share such as 50% or 0.25%", written)
+    }
+
+    fn schema() -> Json {
+        json!({"type": "string", "pattern": "^[0-9.]+ *%$", "examples": ["50%"]})
+    }
+}
+
+impl Value for u32 {
+    fn read(text: &str, written: &str) -> Result<Self, String> {
+        expected(text.trim().parse().ok(), "a whole number from 0 to 4294967295", written)
+    }
+
+    fn schema() -> Json {
+        json!({"type": "integer", "minimum": 0})
+    }
+}
+
+impl Value for bool {
+    fn read(text: &str, written: &str) -> Result<Self, String> {
+        expected(text.trim().to_lowercase().parse().ok(), "true or false", written)
+    }
+
+    fn schema() -> Json {
+        json!({"type": "boolean"})
+    }
+}
+
+impl Value for StatusCode {
+    fn read(text: &str, written: &str) -> Result<Self, String> {
+        let status =
+            text.trim().parse().ok().filter(|status: &Self| (200..600).contains(&status.as_u16()));
+        expected(status, "an HTTP status from 200 to 599", written)
+    }
+
+    fn schema() -> Json {
+        json!({"type": "integer", "minimum": 200, "maximum": 599})
+    }
+}
+
+/// A value that is one of a few words.
+trait Choice: Sized {
+    const NOT_BUILT: &[&str] = &[];
+
+    fn choices() -> Vec<(&'static str, Self)>;
+}
+
+impl<T: Choice> Value for T {
+    fn read(text: &str, written: &str) -> Result<Self, String> {
+        let words = || Self::choices().into_iter().map(|(word, _)| word);
+        let chosen = Self::choices().into_iter().find(|(word, _)| *word == text.trim());
+        chosen.map(|(_, value)| value).ok_or_else(|| {
+            if Self::NOT_BUILT.contains(&text) {
+                format!(
+                    "{written:?} is not built yet; this release has {}",
+                    words().collect::<Vec<_>>().join(", ")
+                )
+            } else {
+                unknown("value", written, words())
+            }
+        })
+    }
+
+    fn schema() -> Json {
+        json!({"enum": Self::choices().iter().map(|(word, _)| word).collect::<Vec<_>>()})
+    }
+}
+
+impl Choice for Api {
+    const NOT_BUILT: &[&str] = &["azure", "anthropic", "gemini", "none"];
+
+    fn choices() -> Vec<(&'static str, Self)> {
+        vec![("http", Self::Http), ("openai", Self::OpenAi)]
+    }
+}
+
+impl Choice for Streaming {
+    fn choices() -> Vec<(&'static str, Self)> {
+        vec![("live", Self::Live), ("whole", Self::Whole)]
+    }
+}
+
+impl Choice for Verdict {
+    fn choices() -> Vec<(&'static str, Self)> {
+        Self::ALL.iter().map(|&verdict| (verdict.as_str(), verdict)).collect()
+    }
+}

@@ -1,0 +1,53 @@
+//! The engine's reply as an HTTP response.
+
+use crate::respond::{self, Dialect};
+use bytes::Bytes;
+use fuseboard_engine::{Body, Error, Reply, Source, headers::SHOULD_RETRY};
+use futures_util::{TryStreamExt, stream::BoxStream, stream::MapOk};
+use http::{HeaderName, HeaderValue, Response};
+use http_body_util::{Either, Full, StreamBody};
+use hyper::body::Frame;
+
+const UPSTREAM: HeaderName = HeaderName::from_static("fuseboard-upstream");
+const ATTEMPTS: HeaderName = HeaderName::from_static("fuseboard-attempts");
+const FALLBACK: HeaderName = HeaderName::from_static("fuseboard-fallback");
+
+type Frames = MapOk<BoxStream<'static, Result<Bytes, Error>>, fn(Bytes) -> Frame<Bytes>>;
+pub type ReplyBody = Either<Full<Bytes>, StreamBody<Frames>>;
+
+pub fn whole(response: Response<Bytes>) -> Response<ReplyBody> {
+    response.map(|body| Either::Left(Full::new(body)))
+}
+
+pub fn to_response(dialect: Dialect, reply: Reply) -> Response<ReplyBody> {
+    let mut response = match reply.result {
+        Ok((source, answer)) => labelled(&source, answer),
+        Err(error) => whole(respond::error(dialect, &error)),
+    };
+    response.headers_mut().insert(ATTEMPTS, reply.attempts.into());
+    response
+}
+
+fn labelled(source: &Source, answer: Response<Body>) -> Response<ReplyBody> {
+    let (mut head, body) = answer.into_parts();
+    // An upstream that speaks HTTP/1.0 must not cost the caller its keep-alive.
+    head.version = http::Version::HTTP_11;
+    match source {
+        Source::Upstream(upstream) | Source::FailedUpstream(upstream) => {
+            head.headers.insert(UPSTREAM, upstream.name_header().clone())
+        }
+        Source::Cache => head.headers.insert(FALLBACK, HeaderValue::from_static("cache")),
+        Source::Static => head.headers.insert(FALLBACK, HeaderValue::from_static("static")),
+    };
+    // The board has made every attempt worth making; an SDK's own retries would multiply them.
+    if head.status.as_u16() >= 400 || matches!(source, Source::FailedUpstream(_)) {
+        head.headers.insert(SHOULD_RETRY, HeaderValue::from_static("false"));
+    }
+    let body = match body {
+        Body::Whole(bytes) => Either::Left(Full::new(bytes)),
+        Body::Live(stream) => {
+            Either::Right(StreamBody::new(stream.map_ok(Frame::data as fn(_) -> _)))
+        }
+    };
+    Response::from_parts(head, body)
+}
