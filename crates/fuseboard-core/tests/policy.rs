@@ -1,5 +1,6 @@
 //! The async wrapper and the tower layer, on a simulated clock.
-#![cfg(all(test, feature = "tower"))]
+#![cfg(test)]
+#![cfg(feature = "tower")]
 
 use fuseboard_core::{
     Judgement, Policy, Share, Verdict,

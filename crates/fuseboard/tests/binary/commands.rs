@@ -1,0 +1,129 @@
+use crate::support::*;
+use serde_json::Value;
+use std::{
+    fs,
+    net::{TcpListener, TcpStream},
+    sync::{Arc, Barrier},
+    thread,
+};
+
+#[test]
+fn init_writes_a_file_that_serves_and_overwrites_nothing() {
+    let folder = tempfile::tempdir().unwrap();
+    let command = |name| run(fuseboard(folder.path()).arg(name));
+    assert!(matches!(command("check"), (2, said) if said.contains("fuseboard init")));
+    assert_eq!([command("init").0, command("init").0], [0, 2]);
+    assert_eq!(command("check"), (0, "fuseboard.yaml is valid: 3 upstreams, 2 agents\n".into()));
+
+    let starter = fs::read_to_string(folder.path().join("fuseboard.yaml")).unwrap();
+    let service = Service::answering(200, "parsed");
+    let board = Board::start_with(
+        &starter[starter.find("upstreams:").unwrap()..],
+        &[("PARSER_URL", &service.url)],
+    );
+    assert_eq!(board.get("/agents/parser").text(), "parsed");
+}
+
+#[test]
+fn a_wrong_config_or_a_port_in_use_stops_with_exit_2() {
+    let (folder, taken) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let (taken, rest) = (
+        taken.local_addr().unwrap(),
+        "upstreams: {u: {url: 'http://127.0.0.1:1'}}\nagents: {a: {upstreams: [u]}}",
+    );
+    for (config, cause) in [
+        (
+            format!("lisen: x\n{rest}").into_bytes(),
+            "error: b.yaml:1:1: unknown key \"lisen\"; did you mean \"listen\"?".into(),
+        ),
+        (
+            format!("listen: {taken}\nadmin: 127.0.0.1:0\n{rest}").into(),
+            format!("{taken} (`listen` in the config): Address"),
+        ),
+        (
+            format!("listen: 127.0.0.1:0\nadmin: {taken}\n{rest}").into(),
+            format!("{taken} (`admin` in the config): Address"),
+        ),
+        (b"# caf\xe9".into(), "as UTF-8".into()),
+    ] {
+        fs::write(folder.path().join("b.yaml"), config).unwrap();
+        let (status, said) = run(fuseboard(folder.path()).args(["serve", "--config", "b.yaml"]));
+        assert!(status == 2 && said.contains(&cause), "{status} {said}");
+    }
+}
+
+#[test]
+fn a_person_can_open_and_close_a_breaker_without_the_upstreams_keys() {
+    let service = Service::answering(200, "ok");
+    let yaml = format!(
+        "admin_key: '${{ADMIN}}'\nupstreams: {{é/1: {{url: '{}', api_key: '${{KEY}}', breaker: off}}}}\nagents: {{a: {{upstreams: [é/1]}}}}",
+        service.url
+    );
+    let board = Board::start_with(&yaml, &[("ADMIN", "sesame"), ("KEY", "k")]);
+    let command = |arguments: &[&str]| {
+        run(fuseboard(board.folder.path()).env("ADMIN", "sesame").args(arguments))
+    };
+    assert_eq!(command(&["breaker", "open", "é/1"]).0, 0);
+    assert!(board.get("/agents/a").error(503, "circuit_open").contains("by a person"));
+    assert!(matches!(command(&["status"]), (0, table) if table.contains("é/1       forced_open")));
+    assert!(
+        matches!(command(&["breaker", "close", "é/2"]), (1, said) if said.contains("did you mean \"é/1\"?"))
+    );
+    assert_eq!(
+        (command(&["breaker", "close", "é/1"]).0, board.get("/agents/a").status()),
+        (0, 200)
+    );
+
+    let by_address = ["status", "--json", "--url", &board.calls, "--admin", &board.admin];
+    assert!(matches!(command(&by_address), (1, said) if said.contains("FUSEBOARD_ADMIN_KEY")));
+    let (_, json) =
+        run(fuseboard(board.folder.path()).env("FUSEBOARD_ADMIN_KEY", "sesame").args(by_address));
+    assert_eq!(serde_json::from_str::<Value>(&json).unwrap()["breakers"][0]["state"], "closed");
+    board.terminate();
+    eventually(
+        || matches!(command(&["status"]), (1, said) if said.contains("no board answers at")),
+    );
+}
+
+#[test]
+fn sigterm_finishes_the_calls_in_flight_and_exits_0() {
+    let release = Arc::new(Barrier::new(2));
+    let held = release.clone();
+    let service = Service::start(move |_, wire| {
+        held.wait();
+        reply(wire, 200, "", b"finished")
+    });
+    let mut board = Board::before(&service, "");
+    let _idle = board.open("");
+    thread::scope(|scope| {
+        let call = scope.spawn(|| board.get("/agents/a").text());
+        eventually(|| service.requests().len() == 1);
+        board.terminate();
+        eventually(|| {
+            board.ask_admin("GET /readyz", &[]).status() == 503
+                && TcpStream::connect(&board.calls).is_err()
+        });
+        assert_eq!(board.ask_admin("GET /healthz", &[]).status(), 200);
+        release.wait();
+        assert_eq!(call.join().unwrap(), "finished");
+    });
+    eventually(|| board.process.try_wait().unwrap().is_some());
+    assert_eq!(board.process.wait().unwrap().code(), Some(0));
+}
+
+#[test]
+fn the_demo_counts_what_the_board_saved() {
+    let folder = tempfile::tempdir().unwrap();
+    let (status, said) = run(fuseboard(folder.path()).arg("demo"));
+    let row = |name| -> Vec<u32> {
+        let line = said.lines().find(|line| line.contains(name)).unwrap();
+        line.split_whitespace().filter_map(|word| word.parse().ok()).collect()
+    };
+    assert!(status == 0 && said.contains("parsed again"), "{said}");
+    assert!(matches!(row("hit the broken parser")[..], [2000..=3000, 3..=20]), "{said}");
+    assert_eq!(
+        (row("got the fallback"), row("Translations done")),
+        (vec![0, 1000], vec![1000, 1000])
+    );
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}
