@@ -1,0 +1,115 @@
+"""The official SDK, through the release binary, to two llama.cpp servers. Run by `scripts/test --model`."""
+
+import json
+import os
+import socket
+import subprocess
+import threading
+import time
+from urllib.request import urlopen
+
+import openai
+import pytest
+from support import eventually
+
+QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
+
+
+class Llama:
+    def __init__(self, name):
+        with socket.create_server(("127.0.0.1", 0)) as spare:
+            self.port = spare.getsockname()[1]
+        self.name, self.url = name, f"http://127.0.0.1:{self.port}"
+        self.start()
+
+    def start(self):
+        address = ["--host", "127.0.0.1", "--port", str(self.port), "--offline"]
+        model = ["-m", os.environ["MODEL"], "--alias", self.name, "-t", "1", "-c", "2048", "-np", "2"]
+        quiet = subprocess.DEVNULL
+        self.process = subprocess.Popen(["llama-server", *address, *model], stdout=quiet, stderr=quiet)
+        eventually(lambda: self.get("/health"))
+
+    def get(self, path):
+        try:
+            with urlopen(self.url + path) as answer:
+                return json.load(answer)
+        except OSError:
+            return None
+
+    def kill_while_it_generates(self):
+        eventually(lambda: any(slot["is_processing"] for slot in self.get("/slots")))
+        self.kill()
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+
+@pytest.fixture
+def llamas():
+    both = [Llama("first"), Llama("second")]
+    yield both
+    for llama in both:
+        llama.kill()
+
+
+@pytest.fixture
+def board(llamas, start_board):
+    return start_board(f"""
+defaults: {{breaker: {{open_for: 5s}}}}
+upstreams:
+  first: {{api: openai, url: "{llamas[0].url}/v1", model: first}}
+  second: {{api: openai, url: "{llamas[1].url}/v1", model: second}}
+agents:
+  chat: {{upstreams: [first, second]}}
+""")
+
+
+def test_a_killed_server_is_unseen_and_traffic_returns_when_it_does(llamas, board):
+    def ask():
+        start = time.monotonic()
+        raw = board.client.chat.completions.with_raw_response.create(
+            model="chat", messages=QUESTION, max_tokens=12, temperature=0
+        )
+        answer, attempts = raw.parse(), raw.headers["fuseboard-attempts"]
+        text = answer.choices[0].message.content
+        print(f"{answer.model:6} {attempts} attempts {time.monotonic() - start:5.1f} s  {text!r}")
+        assert "Paris" in text and raw.retries_taken == 0
+        assert raw.headers["fuseboard-upstream"] == answer.model
+        return answer.model
+
+    assert [ask() for _ in range(3)] == ["first"] * 3
+    killer = threading.Thread(target=llamas[0].kill_while_it_generates)
+    killer.start()
+    eventually(lambda: ask() == "second")
+    killer.join()
+    assert [ask() for _ in range(5)] == ["second"] * 5
+    assert "breaker open" in board.log.read_text()
+
+    llamas[0].start()
+    eventually(lambda: ask() == "first")
+    assert [ask() for _ in range(4)] == ["first"] * 4
+    print(board.log.read_text())
+    assert "breaker closed" in board.log.read_text()
+
+
+def test_a_stream_is_whole_or_raises(llamas, board):
+    def ask(**extra):
+        return board.client.chat.completions.create(model="chat", messages=QUESTION, stream=True, **extra)
+
+    chunks = list(ask(max_tokens=12, temperature=0, stream_options={"include_usage": True}))
+    assert "Paris" in "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices)
+    assert chunks[-1].usage.completion_tokens > 0
+
+    endless = ask(max_tokens=900, extra_body={"ignore_eos": True})
+    llamas[0].kill()
+    with pytest.raises(openai.APIError, match="first: the connection was lost"):
+        list(endless)
+
+
+def test_a_prompt_that_is_too_long_tries_each_model_once(board):
+    with pytest.raises(openai.BadRequestError, match="context") as raised:
+        board.client.chat.completions.create(
+            model="chat", messages=[{"role": "user", "content": "word " * 3000}]
+        )
+    assert raised.value.response.headers["fuseboard-attempts"] == "2"
