@@ -1,0 +1,167 @@
+"""CPU per chat call: Fuseboard beside nginx as a plain proxy, in interleaved runs on loopback."""
+
+import argparse
+import json
+import os
+import re
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from statistics import median
+from urllib.request import Request, urlopen
+
+CONNECTIONS = 64
+HEADERS = {"content-type": "application/json", "authorization": "Bearer caller-key"}
+MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Summarise this. " * 57}]
+REQUEST = json.dumps({"model": "chat", "messages": MESSAGES})
+CHOICE = {"index": 0, "message": {"role": "assistant", "content": "In short. " * 30}, "finish_reason": "stop"}
+USAGE = {"prompt_tokens": 240, "completion_tokens": 90, "total_tokens": 330}
+ANSWER = json.dumps({"id": "1", "object": "chat.completion", "choices": [CHOICE], "usage": USAGE})
+
+
+@dataclass
+class Proxy:
+    name: str
+    pid: int
+    url: str
+    calls: int = 0
+    rates: list[float] = field(default_factory=list)
+    cpu_micros: list[float] = field(default_factory=list)
+
+    def cpu_seconds(self) -> float:
+        user, system = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+    def peak_mib(self) -> float:
+        return number(r"VmHWM:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text()) / 1024
+
+
+def number(pattern: str, text: str) -> int:
+    if not (found := re.search(pattern, text)):
+        raise SystemExit(f"no match for {pattern} in:\n{text}")
+    return int(found[1])
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [spare.getsockname()[1] for spare in sockets]
+
+
+@contextmanager
+def running(core: int, port: int, *command: str | Path) -> Iterator[int]:
+    with subprocess.Popen(["taskset", "-c", str(core), *command]) as process:
+        try:
+            while process.poll() is None:
+                with socket.socket() as probe:
+                    if probe.connect_ex(("127.0.0.1", port)) == 0:
+                        break
+                time.sleep(0.05)
+            yield process.pid
+        finally:
+            process.terminate()
+
+
+def nginx(folder: Path, port: int, location: str, upstream: str = "") -> list[str | Path]:
+    temporary = "".join(
+        f"{kind}_temp_path {folder};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+    )
+    config = folder / f"{port}.conf"
+    config.write_text(f"""
+        daemon off; master_process off; pid {folder}/{port}.pid; error_log stderr; events {{}}
+        http {{
+            access_log off; keepalive_requests 100000000; {temporary} {upstream}
+            server {{ listen 127.0.0.1:{port}; location / {{ {location} }} }}
+        }}""")
+    return ["nginx", "-e", "stderr", "-c", config]
+
+
+def fuseboard(binary: Path, folder: Path, port: int, admin: int, upstream: int) -> list[str | Path]:
+    config = folder / "fuseboard.yaml"
+    model = {"api": "openai", "url": f"http://127.0.0.1:{upstream}/v1", "model": "gpt-4o", "api_key": "key"}
+    settings = {
+        "listen": f"127.0.0.1:{port}",
+        "admin": f"127.0.0.1:{admin}",
+        "keys": {"bench": "caller-key"},
+        "upstreams": {"model": model},
+        "agents": {"chat": {"upstreams": ["model"]}},
+    }
+    config.write_text(json.dumps(settings))
+    return ["env", "FUSEBOARD_LOG=warn", binary, "serve", "--config", config]
+
+
+def load(proxy: Proxy, core: int, script: Path, seconds: int) -> None:
+    with urlopen(Request(proxy.url, REQUEST.encode(), HEADERS)) as answer:
+        if answer.read().decode() != ANSWER:
+            raise SystemExit(f"{proxy.name} changed the answer")
+    wrk = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", str(script), proxy.url]
+    before = proxy.cpu_seconds()
+    report = subprocess.check_output(["taskset", "-c", str(core), *wrk], text=True)
+    cpu = proxy.cpu_seconds() - before
+    if "Non-2xx" in report or "Socket errors" in report:
+        raise SystemExit(f"calls to {proxy.name} failed:\n{report}")
+    calls = number(r"(\d+) requests in", report)
+    proxy.calls += calls
+    proxy.rates.append(calls / seconds)
+    proxy.cpu_micros.append(cpu / calls * 1e6)
+
+
+def print_table(proxies: list[Proxy]) -> None:
+    """The first run of each warms it up, and is left out."""
+    print(f"{len(REQUEST)}-byte request, {len(ANSWER)}-byte answer, {CONNECTIONS} connections\n")
+    print(f"{'':10} {'calls/s':>8} {'CPU us/call':>12} {'peak MiB':>9}  CPU against nginx (range)")
+    for proxy in proxies:
+        cpu, rate = proxy.cpu_micros[1:], median(proxy.rates[1:])
+        ratios = [ours / peers for ours, peers in zip(cpu, proxies[0].cpu_micros[1:], strict=True)]
+        against = f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
+        print(f"{proxy.name:10} {rate:8.0f} {median(cpu):12.1f} {proxy.peak_mib():9.1f}  {against}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/proxy", description=__doc__)
+    parser.add_argument("binary", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--seconds", type=int, default=5, help="of each run")
+    arguments = parser.parse_args()
+    if len(cores := sorted(os.sched_getaffinity(0))) < 2:
+        raise SystemExit("this needs two cores: one for the proxy, one for the load and the upstream")
+    proxy_core, load_core = cores[0], cores[-1]
+    upstream, peer, board, admin = free_ports(4)
+
+    with ExitStack() as stack:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        script = folder / "chat.lua"
+        headers = "".join(f"wrk.headers[{name!r}] = {value!r}\n" for name, value in HEADERS.items())
+        script.write_text(f"wrk.method = 'POST'\nwrk.body = [==[{REQUEST}]==]\n{headers}")
+        answering = nginx(folder, upstream, f"default_type application/json; return 200 '{ANSWER}';")
+        stack.enter_context(running(load_core, upstream, *answering))
+
+        pool = (
+            f"upstream model {{ server 127.0.0.1:{upstream}; keepalive 128; keepalive_requests 100000000; }}"
+        )
+        passing = "proxy_pass http://model; proxy_http_version 1.1; proxy_set_header Connection '';"
+        proxies = []
+        for name, port, command in [
+            ("nginx", peer, nginx(folder, peer, passing, pool)),
+            ("Fuseboard", board, fuseboard(arguments.binary, folder, board, admin, upstream)),
+        ]:
+            pid = stack.enter_context(running(proxy_core, port, *command))
+            proxies.append(Proxy(name, pid, f"http://127.0.0.1:{port}/v1/chat/completions"))
+
+        for seconds in [1] + [arguments.seconds] * arguments.rounds:
+            for proxy in proxies:
+                load(proxy, load_core, script, seconds)
+        with urlopen(f"http://127.0.0.1:{admin}/metrics") as metrics:
+            judged = number(r'attempts_total\{.*verdict="success"\} (\d+)', metrics.read().decode())
+        if judged < proxies[1].calls:
+            raise SystemExit(f"only {judged} of {proxies[1].calls} calls were judged a success")
+        print_table(proxies)
+
+
+if __name__ == "__main__":
+    main()
