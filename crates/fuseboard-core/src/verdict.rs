@@ -101,9 +101,10 @@ impl Judgement {
     }
 
     /// A retry waits at least this long. After [`Verdict::Throttled`], every other call does too.
+    /// Zero is no hint.
     #[must_use]
     pub const fn with_hint(self, hint: Duration) -> Self {
-        Self { hint: Some(hint), ..self }
+        Self { hint: if hint.is_zero() { None } else { Some(hint) }, ..self }
     }
 
     /// The request never left (refused, DNS, TLS). The payload cannot be the cause, so the breaker

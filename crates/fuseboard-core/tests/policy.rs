@@ -74,6 +74,8 @@ async fn a_hint_keeps_every_call_off_for_ten_minutes_at_most() {
         occupy(&policy, SECOND).await.unwrap(),
         Err(Error::Refused(Refusal::Throttled { .. }))
     ));
+    policy.reset();
+    assert_eq!(occupy(&policy, SECOND).await.unwrap(), Ok(()));
 }
 
 #[tokio::test(start_paused = true)]

@@ -72,12 +72,12 @@ impl Frames {
     }
 }
 
-/// A frame's `data` lines, joined. `None` for a comment.
-pub(crate) fn data(frame: &[u8]) -> Option<Cow<'_, [u8]>> {
+/// A frame's lines that start with `prefix`, such as `data:`, joined.
+pub(crate) fn field<'a>(frame: &'a [u8], prefix: &[u8]) -> Option<Cow<'a, [u8]>> {
     let mut rest = frame.strip_prefix("\u{feff}".as_bytes()).unwrap_or(frame);
     let mut data: Option<Cow<'_, [u8]>> = None;
     while let Some(end) = memchr2(b'\n', b'\r', rest) {
-        if let Some(value) = rest[..end].strip_prefix(b"data:") {
+        if let Some(value) = rest[..end].strip_prefix(prefix) {
             match &mut data {
                 None => data = Some(value.into()),
                 Some(joined) => joined.to_mut().extend(b"\n".iter().chain(value)),

@@ -142,7 +142,14 @@ fn a_stream_is_complete_once_its_last_choice_has_finished() {
 
 #[test]
 fn a_bad_frame_ends_the_stream_and_is_not_passed_on() {
-    for bad in ["data: junk\n\n", "data: {\"error\":{\"message\":\"x\"}}\n\n", &"a".repeat(5000)] {
+    for bad in [
+        "data: junk\n\n",
+        "data: {\"error\":{\"message\":\"x\"}}\n\n",
+        &"a".repeat(5000),
+        "error: {\"code\":500}\n\n",
+        "data: {\"object\":\"error\"}\n\n",
+        &STOP.replace("stop", "error"),
+    ] {
         let (passed, end) = read([TEXT, bad, STOP, DONE].concat().as_bytes(), 100);
         assert_eq!(passed, TEXT);
         assert!(matches!(end, Some(Err(_))));

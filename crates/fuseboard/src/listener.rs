@@ -5,10 +5,16 @@ use http::{Request, Response};
 use hyper::{
     body::{Body, Incoming},
     server::conn::http1,
-    service::Service,
+    service::{Service, service_fn},
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
-use std::{io, net::SocketAddr, pin::pin, time::Duration};
+use std::{
+    io,
+    net::SocketAddr,
+    pin::pin,
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::Duration,
+};
 use tokio::{
     net::{TcpListener, TcpSocket},
     sync::watch,
@@ -64,13 +70,22 @@ where
             let served = {
                 let mut guarded = pin!(TimeoutWriter::new(&mut stream));
                 guarded.as_mut().set_timeout_pinned(Some(WRITE_TIMEOUT));
+                let asked = AtomicBool::new(false);
+                let service = service_fn({
+                    let asked = &asked;
+                    move |request| {
+                        asked.store(true, Relaxed);
+                        service.call(request)
+                    }
+                });
                 let mut connection = pin!(http.serve_connection(TokioIo::new(guarded), service));
                 tokio::select! {
                     biased;
                     served = &mut connection => served,
                     _ = closing.changed() => {
                         connection.as_mut().graceful_shutdown();
-                        connection.await
+                        // hyper would wait for the rest of a first request's head.
+                        if asked.load(Relaxed) { connection.await } else { Ok(()) }
                     }
                 }
             };

@@ -15,6 +15,10 @@ impl KeepOff {
         *until = (*until).max(Some(clock::now() + hint.min(LONGEST)));
     }
 
+    pub(super) fn end(&self) {
+        *self.0.lock() = None;
+    }
+
     pub(super) fn remaining(&self) -> Option<Duration> {
         let mut until = self.0.lock();
         let remaining = (*until)?.saturating_duration_since(clock::now());

@@ -77,6 +77,12 @@ impl Policy {
         &self.0.breaker
     }
 
+    /// Lets calls through again: closes the breaker, and forgets a rate limit's hint.
+    pub fn reset(&self) {
+        self.0.keep_off.end();
+        self.0.breaker.reset();
+    }
+
     /// The attempts running now.
     pub fn in_flight(&self) -> usize {
         self.0.bulkhead.in_flight()

@@ -85,16 +85,26 @@ async fn exchange(
                 .configured_verdict(head.status)
                 .is_none_or(|verdict| verdict == Verdict::Success);
         let is_service = matches!(call.payload, Payload::Service { .. });
-        if succeeded && (asked_for_stream || (is_service && is_event_stream(&head.headers))) {
+        let streams = if is_service {
+            has_type(&head.headers, &["text/event-stream", "application/x-ndjson"])
+        } else {
+            asked_for_stream && !has_type(&head.headers, &["application/json"])
+        };
+        if succeeded && streams {
             return Ok(Received::Stream(head, body));
         }
         Ok(Received::Whole(Response::from_parts(head, body.read_whole(upstream.max_body).await?)))
     };
     let stream = match timeout_at(began + limit, receive).await.map_err(|_| late).flatten()? {
         Received::Whole(answer) => {
-            return upstream
-                .judge(answer)
-                .map(|(judgement, answer)| Read::Whole(judgement, answer));
+            let (judgement, answer) = upstream.judge(answer)?;
+            if asked_for_stream && answer.status().is_success() && !judgement.verdict.falls_back() {
+                // An SDK would read it as a stream with nothing in it.
+                return Err(Fault::Malformed(
+                    "a stream was asked for, but the answer is plain JSON",
+                ));
+            }
+            return Ok(Read::Whole(judgement, answer));
         }
         Received::Stream(head, body) => {
             let feed = Feed::new(body, upstream, began);
@@ -141,10 +151,9 @@ async fn hold_back(
     }
 }
 
-fn is_event_stream(headers: &HeaderMap) -> bool {
+fn has_type(headers: &HeaderMap, types: &[&str]) -> bool {
     let Some(value) = headers.get(header::CONTENT_TYPE) else { return false };
     let essence =
         value.as_bytes().split(|&byte| byte == b';').next().unwrap_or_default().trim_ascii();
-    essence.eq_ignore_ascii_case(b"text/event-stream")
-        || essence.eq_ignore_ascii_case(b"application/x-ndjson")
+    types.iter().any(|wanted| essence.eq_ignore_ascii_case(wanted.as_bytes()))
 }

@@ -63,7 +63,8 @@ impl<'a> Slot<'a> {
 
     /// An entry that lacks only its body. A part of an answer, or a 304, is no use to the next call.
     pub(super) fn entry(self, status: StatusCode, headers: &HeaderMap) -> Option<Entry> {
-        if !status.is_success() || status == StatusCode::PARTIAL_CONTENT {
+        let varies_with_anything = headers::list(headers, &header::VARY).any(|name| name == "*");
+        if !status.is_success() || status == StatusCode::PARTIAL_CONTENT || varies_with_anything {
             return None;
         }
         let mut answer = Response::new(Bytes::new());

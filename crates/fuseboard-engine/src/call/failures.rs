@@ -14,7 +14,7 @@ pub(super) struct Failures {
     real: Option<Box<RealError>>,
     /// One for each other upstream, in order. Only refusals have a `retry_after`.
     own: Vec<(Arc<Upstream>, Error)>,
-    deadline: Option<Duration>,
+    deadline: Option<Error>,
 }
 
 impl Failures {
@@ -50,8 +50,8 @@ impl Failures {
         self.turned_away(upstream, Code::Overloaded, "its rate limit asks for a pause", hint);
     }
 
-    pub(super) fn out_of_time(&mut self, deadline: Duration) {
-        self.deadline = Some(deadline);
+    pub(super) fn out_of_time(&mut self, upstream: &str, deadline: Duration) {
+        self.deadline = Some(deadline_error(upstream, deadline));
     }
 
     fn turned_away(
@@ -72,7 +72,7 @@ impl Failures {
             return Ok(*real);
         }
         let own = self.own.into_iter().map(|(_, error)| error);
-        let errors: Vec<_> = self.deadline.map(deadline_error).into_iter().chain(own).collect();
+        let errors: Vec<_> = self.deadline.into_iter().chain(own).collect();
         let message =
             errors.iter().map(|error| error.message.as_str()).collect::<Vec<_>>().join("; ");
         let chosen = errors.into_iter().min_by_key(|error| error.retry_after);
@@ -80,7 +80,9 @@ impl Failures {
     }
 }
 
-pub(super) fn deadline_error(deadline: Duration) -> Error {
-    Code::Timeout
-        .with(format!("no whole answer within {} (deadline)", humantime::format_duration(deadline)))
+pub(super) fn deadline_error(upstream: &str, deadline: Duration) -> Error {
+    Code::Timeout.with(format!(
+        "{upstream}: no whole answer within {} (deadline)",
+        humantime::format_duration(deadline)
+    ))
 }

@@ -47,10 +47,12 @@ type Items = std::iter::Flatten<std::array::IntoIter<Option<Result<Bytes, Error>
 impl Live {
     async fn next(mut self: Box<Self>) -> (Items, Option<Box<Self>>) {
         let piece = match self.deadline.zip(self.call.agent.plan.deadline) {
-            Some((at, limit)) if at <= Instant::now() => Err(deadline_error(limit)),
-            Some((at, limit)) => {
-                timeout_at(at, self.feed.next()).await.map_err(|_| deadline_error(limit))
+            Some((at, limit)) if at <= Instant::now() => {
+                Err(deadline_error(self.attempt.upstream.name(), limit))
             }
+            Some((at, limit)) => timeout_at(at, self.feed.next())
+                .await
+                .map_err(|_| deadline_error(self.attempt.upstream.name(), limit)),
             None => Ok(self.feed.next().await),
         };
         let (bytes, end) = match piece {

@@ -24,6 +24,8 @@ pub(super) struct Walk<'a> {
     call: &'a Call,
     last_resort: &'a LastResort<'a>,
     deadline: Option<Instant>,
+    /// The name of the upstream whose turn it is.
+    current: &'a str,
     pub(super) attempts: u32,
     pub(super) failures: Failures,
 }
@@ -35,7 +37,15 @@ impl<'a> Walk<'a> {
         last_resort: &'a LastResort,
         deadline: Option<Instant>,
     ) -> Self {
-        Self { agent, call, last_resort, deadline, attempts: 0, failures: Failures::default() }
+        Self {
+            agent,
+            call,
+            last_resort,
+            deadline,
+            current: "",
+            attempts: 0,
+            failures: Failures::default(),
+        }
     }
 
     /// `None` if no upstream answered; `failures` then says why.
@@ -44,12 +54,13 @@ impl<'a> Walk<'a> {
             return self.each_upstream().await;
         };
         let finished = timeout_at(at, self.each_upstream()).await;
-        finished.inspect_err(|_| self.failures.out_of_time(limit)).ok()?
+        finished.inspect_err(|_| self.failures.out_of_time(self.current, limit)).ok()?
     }
 
     async fn each_upstream(&mut self) -> Option<(&'a Arc<Upstream>, Served)> {
         let mut rest = self.agent.upstreams.as_slice();
         while let [upstream, later @ ..] = rest {
+            self.current = upstream.name();
             if let ControlFlow::Break(served) = self.each_attempt(upstream, later).await {
                 return served.map(|served| (upstream, served));
             }

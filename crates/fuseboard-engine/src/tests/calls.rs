@@ -19,6 +19,7 @@ async fn each_verdict_costs_the_attempts_that_it_should() {
         (Act::Hang, "b 200", "a@0 b@30", true),
         (status_with(500, &[("x-should-retry", "false")]), "b 200", "a@0 b@0", true),
         (status_with(503, &[("retry-after", "5")]), "b 200", "a@0 a@5 a@10 a@15 b@15", true),
+        (hint("0"), "b 200", "a@0 a@1 a@3 a@7 b@7", true),
         (hint("2"), "b 200", "a@0 a@2 a@4 a@6 b@6", false),
         (hint("31"), "b 200", "a@0 b@0", false),
         (relayed, "b 200", "a@0 b@0", false),

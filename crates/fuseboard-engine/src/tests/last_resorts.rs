@@ -50,8 +50,17 @@ async fn a_cached_answer_goes_only_to_the_same_call() {
 
 #[tokio::test(start_paused = true)]
 async fn a_304_or_a_part_does_not_replace_the_cached_answer() {
-    let rig = rig(vec![vec![status(200), status_with(304, &[]), status(206), Act::Hang]], cached);
-    for expected in ["a 200", "a 304", "a 206", "cache 200"] {
+    let rig = rig(
+        vec![vec![
+            status(200),
+            status_with(304, &[]),
+            status(206),
+            status_with(203, &[("vary", "*")]),
+            Act::Hang,
+        ]],
+        cached,
+    );
+    for expected in ["a 200", "a 304", "a 206", "a 203", "cache 200"] {
         assert_eq!(rig.call().await, expected);
     }
 }

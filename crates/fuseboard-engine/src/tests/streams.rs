@@ -84,8 +84,17 @@ async fn a_stream_that_lacks_only_its_sentinel_is_complete() {
 
 #[tokio::test(start_paused = true)]
 async fn an_error_frame_before_content_is_given_an_error_status() {
-    let rig = models(vec![events(&[(0, ERROR)])], |plan| plan.agents[0].upstreams.truncate(1));
-    assert_eq!(rig.send(chat()).await, ("a 502".into(), ERROR[6..].trim().into()));
+    let json = |body: &str| {
+        Act::Answer(200, vec![("content-type", "application/json")], vec![(0, body.into())])
+    };
+    let error = ERROR[6..].trim();
+    let send = async |act| {
+        models(vec![act], |plan| plan.agents[0].upstreams.truncate(1)).send(chat()).await
+    };
+    for act in [events(&[(0, ERROR)]), json(error)] {
+        assert_eq!(send(act).await, ("a 502".into(), error.into()));
+    }
+    assert_eq!(send(json(r#"{"choices":[{"message":{}}]}"#)).await.0, "unreachable");
 }
 
 #[tokio::test(start_paused = true)]

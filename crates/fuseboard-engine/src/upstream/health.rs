@@ -22,6 +22,7 @@ pub struct Health {
     pub next_probe_in: Option<Duration>,
     pub throttled_for: Option<Duration>,
     pub last_error: Option<String>,
+    pub last_error_age: Option<Duration>,
     pub in_flight: usize,
     pub waiting: usize,
 }
@@ -36,6 +37,7 @@ pub(crate) struct History {
 #[derive(Clone, Default)]
 struct Trouble {
     last_error: Option<String>,
+    last_error_at: Option<Instant>,
     why: Option<Cause>,
     since: Option<Instant>,
 }
@@ -56,7 +58,8 @@ impl History {
     }
 
     pub(crate) fn failed(&self, error: String) {
-        self.trouble.lock().last_error = Some(error);
+        let mut trouble = self.trouble.lock();
+        (trouble.last_error, trouble.last_error_at) = (Some(error), Some(Instant::now()));
     }
 
     pub(super) fn breaker_changed(&self, upstream: &str, change: &Change) {
@@ -81,7 +84,7 @@ impl History {
     pub(super) fn health(&self, policy: &Policy) -> Health {
         let state = policy.breaker().state();
         let pause = policy.breaker().check().err().filter(|refused| refused.state == State::Open);
-        let Trouble { last_error, why, since } = self.trouble.lock().clone();
+        let Trouble { last_error, last_error_at, why, since } = self.trouble.lock().clone();
         Health {
             state,
             why: why.map(|cause| cause.to_string()),
@@ -89,6 +92,7 @@ impl History {
             next_probe_in: pause.map(|refused| refused.retry_after),
             throttled_for: policy.throttled_for(),
             last_error,
+            last_error_age: last_error_at.map(|at| at.elapsed()),
             in_flight: policy.in_flight(),
             waiting: policy.waiting(),
         }

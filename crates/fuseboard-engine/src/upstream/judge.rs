@@ -64,7 +64,9 @@ impl Upstream {
     fn conclude(&self, verdict: Verdict, mut answer: Response<Bytes>) -> Judged {
         let mut judgement = Judgement::new(verdict);
         if verdict != Verdict::Success {
-            judgement.hint = headers::retry_hint(answer.headers(), SystemTime::now());
+            judgement = judgement.with_hint(
+                headers::retry_hint(answer.headers(), SystemTime::now()).unwrap_or_default(),
+            );
             judgement.may_retry &=
                 answer.headers().get(headers::SHOULD_RETRY).is_none_or(|value| value != "false");
             self.target.redact(&mut answer);

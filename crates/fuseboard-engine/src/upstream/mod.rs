@@ -1,5 +1,6 @@
 //! One thing that can fail, with its policy and its connections.
 
+mod early_answer;
 mod fault;
 mod health;
 mod judge;
@@ -71,6 +72,11 @@ impl Upstream {
 
     pub fn breaker(&self) -> &Breaker {
         self.policy.breaker()
+    }
+
+    /// A person's word: either no calls at all, or calls at once, whatever a rate limit asked.
+    pub fn set_forced_open(&self, open: bool) {
+        if open { self.breaker().force_open() } else { self.policy.reset() }
     }
 
     pub fn health(&self) -> Health {

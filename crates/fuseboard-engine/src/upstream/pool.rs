@@ -1,7 +1,7 @@
 //! An upstream's connections. It is not hyper-util's pool because a verdict needs two facts that
 //! one hides: whether a request left, and whether its connection had been idle.
 
-use super::{Dial, Fault};
+use super::{Dial, Fault, early_answer::EarlyAnswer};
 use crate::{body::Held, plan::UpstreamPlan, root_cause};
 use bytes::Bytes;
 use http::{Request, Response};
@@ -33,7 +33,7 @@ impl Connection {
     pub(crate) async fn over(
         stream: impl hyper::rt::Read + hyper::rt::Write + Unpin + Send + 'static,
     ) -> hyper::Result<Self> {
-        let (sender, driver) = http1::handshake(stream).await?;
+        let (sender, driver) = http1::handshake(EarlyAnswer(stream)).await?;
         Ok(Self { sender, driver: tokio::spawn(driver).abort_handle() })
     }
 }

@@ -1,4 +1,4 @@
-use super::{has_value, is_filtered, read_object};
+use super::{FINISHED_IN_ERROR, has_value, is_word, read_object};
 use crate::NoAnswer;
 use bytes::Bytes;
 use fuseboard_core::Verdict;
@@ -11,6 +11,7 @@ struct Completion<'a> {
     choices: Option<Vec<Choice<'a>>>,
     #[serde(borrow)]
     error: Option<&'a RawValue>,
+    object: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -31,15 +32,17 @@ struct Message<'a> {
 pub fn judge_answer(body: &Bytes) -> Result<Verdict, NoAnswer> {
     let completion: Completion = read_object(body)
         .map_err(|_| NoAnswer::Malformed("the answer is not a chat completion"))?;
-    if has_value(completion.error) {
+    if has_value(completion.error) || is_word(completion.object, "error") {
         return Err(NoAnswer::Error(body.clone()));
     }
     let choices = completion.choices.unwrap_or_default();
     let blocked = |choice: &Choice| {
-        is_filtered(choice.finish_reason)
+        is_word(choice.finish_reason, "content_filter")
             || choice.message.as_ref().is_some_and(|message| has_value(message.refusal))
     };
-    if choices.iter().any(blocked) {
+    if choices.iter().any(|choice| is_word(choice.finish_reason, "error")) {
+        Err(FINISHED_IN_ERROR)
+    } else if choices.iter().any(blocked) {
         Ok(Verdict::Rejected)
     } else if choices.iter().any(|choice| choice.message.is_some()) {
         Ok(Verdict::Success)

@@ -11,8 +11,11 @@ pub use error::{error_message, judge_error};
 pub use request::ChatRequest;
 pub use stream::ChatStream;
 
+use crate::NoAnswer;
 use serde::Deserialize;
 use serde_json::value::RawValue;
+
+const FINISHED_IN_ERROR: NoAnswer = NoAnswer::Malformed("the answer has the finish reason `error`");
 
 /// Reads a JSON object. A derived struct alone would also accept an array.
 fn read_object<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
@@ -27,6 +30,6 @@ fn has_value(field: Option<&RawValue>) -> bool {
     field.is_some_and(|raw| !matches!(raw.get(), "\"\"" | "[]" | "{}" | "false"))
 }
 
-fn is_filtered(finish_reason: Option<&RawValue>) -> bool {
-    finish_reason.is_some_and(|raw| raw.get() == "\"content_filter\"")
+fn is_word(field: Option<&RawValue>, word: &str) -> bool {
+    field.is_some_and(|raw| raw.get().trim_matches('"') == word)
 }

@@ -1,7 +1,7 @@
 //! Reads a streamed answer. Only whole, valid frames are passed on, so that an error frame can
 //! always follow them.
 
-use super::{has_value, is_filtered, read_object, write};
+use super::{FINISHED_IN_ERROR, has_value, is_word, read_object, write};
 use crate::{NoAnswer, Step, sse};
 use bytes::Bytes;
 use fuseboard_core::Verdict;
@@ -29,6 +29,7 @@ struct Chunk<'a> {
     choices: Option<Vec<Choice<'a>>>,
     #[serde(borrow)]
     error: Option<&'a RawValue>,
+    object: Option<&'a RawValue>,
 }
 
 #[derive(Deserialize)]
@@ -109,7 +110,11 @@ impl ChatStream {
 
 impl Progress {
     fn read(&mut self, frame: &[u8]) -> Result<Frame, NoAnswer> {
-        let data = sse::data(frame).unwrap_or_default();
+        let Some(data) = sse::field(frame, b"data:") else {
+            // Older versions of llama.cpp send their errors in a field of their own.
+            return sse::field(frame, b"error:")
+                .map_or(Ok(Frame::KeepAlive), |error| Err(provider_error(&error)));
+        };
         let chunk: Chunk = match data.trim_ascii() {
             b"" => return Ok(Frame::KeepAlive),
             b"[DONE]" if self.begun == 0 => {
@@ -119,14 +124,18 @@ impl Progress {
             json => read_object(json)
                 .map_err(|_| NoAnswer::Malformed("a frame of the stream is not a chat chunk"))?,
         };
-        if has_value(chunk.error) {
-            return Err(NoAnswer::Error(Bytes::copy_from_slice(data.trim_ascii())));
+        if has_value(chunk.error) || is_word(chunk.object, "error") {
+            return Err(provider_error(&data));
         }
         let mut frame = Frame::KeepAlive;
         for choice in chunk.choices.unwrap_or_default() {
             let (bit, delta) =
                 (1 << choice.index.unwrap_or(0).min(127), choice.delta.unwrap_or_default());
-            self.blocked |= is_filtered(choice.finish_reason) || has_value(delta.refusal);
+            if is_word(choice.finish_reason, "error") {
+                return Err(FINISHED_IN_ERROR);
+            }
+            self.blocked |=
+                is_word(choice.finish_reason, "content_filter") || has_value(delta.refusal);
             if has_value(choice.finish_reason) {
                 self.finished |= bit;
             } else if !delta.has_content() {
@@ -141,6 +150,10 @@ impl Progress {
     fn verdict(&self) -> Verdict {
         if self.blocked { Verdict::Rejected } else { Verdict::Success }
     }
+}
+
+fn provider_error(json: &[u8]) -> NoAnswer {
+    NoAnswer::Error(Bytes::copy_from_slice(json.trim_ascii()))
 }
 
 impl Delta<'_> {

@@ -4,7 +4,6 @@ use axum::{
     Json,
     extract::{Path, State},
 };
-use fuseboard_core::breaker::Breaker;
 use fuseboard_engine::{Board, Code, Upstream};
 use serde::{Deserialize, Serialize};
 use std::{sync::Arc, time::Duration};
@@ -18,6 +17,7 @@ pub struct BreakerView {
     pub next_probe_in_seconds: Option<f64>,
     pub throttled_for_seconds: Option<f64>,
     pub last_error: Option<String>,
+    pub last_error_seconds_ago: Option<f64>,
     pub in_flight: usize,
     pub waiting: usize,
 }
@@ -34,6 +34,7 @@ impl BreakerView {
             next_probe_in_seconds: seconds(health.next_probe_in),
             throttled_for_seconds: seconds(health.throttled_for),
             last_error: health.last_error,
+            last_error_seconds_ago: seconds(health.last_error_age),
             in_flight: health.in_flight,
             waiting: health.waiting,
         }
@@ -48,21 +49,21 @@ pub(super) async fn open(
     board: State<Arc<Board>>,
     name: Path<String>,
 ) -> Result<Json<BreakerView>, ApiError> {
-    switch(&board, &name, Breaker::force_open)
+    switch(&board, &name, true)
 }
 
 pub(super) async fn close(
     board: State<Arc<Board>>,
     name: Path<String>,
 ) -> Result<Json<BreakerView>, ApiError> {
-    switch(&board, &name, Breaker::reset)
+    switch(&board, &name, false)
 }
 
-fn switch(board: &Board, name: &str, action: fn(&Breaker)) -> Result<Json<BreakerView>, ApiError> {
+fn switch(board: &Board, name: &str, open: bool) -> Result<Json<BreakerView>, ApiError> {
     let Some(upstream) = board.upstreams().iter().find(|upstream| upstream.name() == name) else {
         let names = board.upstreams().iter().map(|upstream| upstream.name());
         return Err(ApiError(Code::NotFound.with(unknown("upstream", name, names))));
     };
-    action(upstream.breaker());
+    upstream.set_forced_open(open);
     Ok(Json(BreakerView::of(upstream)))
 }

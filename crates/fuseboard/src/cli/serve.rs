@@ -28,6 +28,12 @@ async fn until_stopped(server: Server) -> Result<(), Exit> {
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut signalled =
         async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    let mut hang_up = signal(SignalKind::hangup())?;
+    tokio::spawn(async move {
+        while hang_up.recv().await.is_some() {
+            tracing::warn!("SIGHUP is ignored: a changed config takes a restart");
+        }
+    });
     let (stop, stopped) = oneshot::channel();
     tracing::info!(
         "listening: calls on http://{}, admin on http://{}",

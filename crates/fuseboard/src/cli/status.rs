@@ -6,6 +6,9 @@ use http::Method;
 use serde_json::json;
 use std::time::Duration;
 
+/// A closed breaker can hide failures that are too few for its rules.
+const RECENT_SECONDS: f64 = 300.0;
+
 pub async fn run(remote: &Remote) -> Result<(), Exit> {
     let breakers = remote.ask(Method::GET, "/api/breakers").await?;
     if remote.json {
@@ -43,7 +46,12 @@ fn row(breaker: &BreakerView) -> [String; 7] {
         }
         (Some(why), ..) => why.clone(),
         (None, _, Some(left)) => format!("rate limited: calls keep off for {left}"),
-        (None, _, None) => String::new(),
+        (None, error, None) => {
+            let age = time(breaker.last_error_seconds_ago.filter(|&age| age < RECENT_SECONDS));
+            age.zip(error.as_ref())
+                .map(|(age, error)| format!("last error {age} ago: {error}"))
+                .unwrap_or_default()
+        }
     };
     [
         breaker.upstream.clone(),

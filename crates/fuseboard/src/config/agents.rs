@@ -10,6 +10,7 @@ use fuseboard_engine::plan::{AgentPlan, Api, Static, Streaming, UpstreamPlan};
 use http::{HeaderValue, Response, header};
 use serde_json::Value as Json;
 use serde_saphyr::Location;
+use std::time::Duration;
 
 pub fn read(reader: &mut Reader, file: &File, upstreams: &[UpstreamPlan]) -> Vec<AgentPlan> {
     if entries(&file.agents).is_empty() {
@@ -58,12 +59,20 @@ fn read_agent(
         }
         upstreams.push(index);
     }
+    let deadline = reader.limit("deadline", &keys.deadline);
+    if let Some(((at, deadline), &first)) =
+        place(&keys.deadline).zip(deadline).zip(upstreams.first())
+        && deadline <= known[first].timeouts.attempt.min(Duration::from_secs(1))
+    {
+        let risk = "an attempt that a deadline ends within 1s is not held against its upstream, so a hang never opens the breaker";
+        reader.warn(at, format_args!("{risk}; give {:?} a shorter `timeout`", known[first].name));
+    }
     let fallback = keys.fallback.as_ref();
     let fixed = fallback.and_then(|fallback| fallback.fixed.as_ref()).zip(is_service);
     AgentPlan {
         name: reader.name(name),
         upstreams,
-        deadline: reader.limit("deadline", &keys.deadline),
+        deadline,
         stream: reader.get("stream", &keys.stream).unwrap_or(Streaming::Live),
         cache: fallback.and_then(|fallback| reader.limit("cache", &fallback.cache)),
         fixed: fixed.and_then(|(keys, is_service)| read_static(reader, keys, is_service)),

@@ -31,6 +31,13 @@ pub enum OffOr<T> {
     On(T),
 }
 
+/// For keys where a blank, as an empty template variable leaves it, must not pass for the default.
+pub fn not_blank<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Option<T>, D::Error> {
+    T::deserialize(deserializer).map(Some)
+}
+
 pub fn entries<T>(map: &Option<Entries<T>>) -> &[(Placed<String>, T)] {
     map.as_ref().map_or(&[], |entries| &entries.0)
 }

@@ -1,7 +1,7 @@
 //! The shape of the file. These doc comments are what editors show, through the schema.
 
 use super::{
-    field::{Entries, Field, OffOr, Placed},
+    field::{Entries, Field, OffOr, Placed, not_blank},
     values::{Address, Key, Text, Url},
 };
 use bytesize::ByteSize;
@@ -26,8 +26,10 @@ pub struct File {
     /// The memory for every agent's `fallback.cache` together. Default: 64MiB.
     pub max_cache: Option<Field<ByteSize>>,
     /// Callers' names and their keys. With none, every caller is let in.
+    #[serde(default, deserialize_with = "not_blank")]
     pub keys: Option<Entries<Field<Key>>>,
     /// The key for /metrics and the admin API.
+    #[serde(default, deserialize_with = "not_blank")]
     pub admin_key: Option<Field<Key>>,
     /// Lets a listener beyond loopback run with no key. Default: false.
     pub allow_anonymous: Option<Field<bool>>,
@@ -46,12 +48,16 @@ pub struct File {
 #[serde(deny_unknown_fields)]
 pub struct Upstream {
     /// `http` for a service, `openai` for a model. Default: http.
+    #[serde(default, deserialize_with = "not_blank")]
     pub api: Option<Field<Api>>,
     /// For a model, the base URL as its maker's SDK takes it. Default for `openai`: OpenAI's.
+    #[serde(default, deserialize_with = "not_blank")]
     pub url: Option<Field<Url>>,
     /// The model to ask for. Left out, the caller's `model` is passed on.
+    #[serde(default, deserialize_with = "not_blank")]
     pub model: Option<Field<Text>>,
     /// Sent as `Authorization: Bearer`, in place of the caller's credentials.
+    #[serde(default, deserialize_with = "not_blank")]
     pub api_key: Option<Field<Key>>,
     /// Set on every request.
     pub headers: Option<Entries<Field<Text>>>,
@@ -64,6 +70,7 @@ pub struct Upstream {
     /// Between a stream's pieces of content. Default: 60s.
     pub idle_timeout: Option<Field<Duration>>,
     /// If false, a request that may have arrived is never sent again, here or elsewhere. Default: true.
+    #[serde(default, deserialize_with = "not_blank")]
     pub idempotent: Option<Field<bool>>,
     /// What a status means, where the usual verdict is wrong: `{409: failed}`.
     pub verdicts: Option<Entries<Field<Verdict>>>,

@@ -26,12 +26,14 @@ pub struct Settings {
     rules: Rules,
 }
 
-/// Which of the breaker's rules have been set.
+/// Which of the breaker's rules have been set, and over what window.
 #[derive(Clone, Copy, Default)]
 struct Rules {
     consecutive: bool,
     failure_rate: bool,
     slow: bool,
+    window: Option<Duration>,
+    counted: bool,
 }
 
 impl Settings {
@@ -96,6 +98,9 @@ impl Settings {
         }
         self.rules.consecutive |= keys.consecutive_failures.is_some();
         self.rules.failure_rate |= keys.failure_rate.is_some();
+        self.rules.window = reader.get("window", &keys.window).or(self.rules.window);
+        self.rules.counted =
+            keys.last_calls.is_some() || (self.rules.counted && keys.window.is_none());
         self.rules.slow |= keys.slow_call.is_some();
     }
 
@@ -110,6 +115,14 @@ impl Settings {
             .set("max_delay", &keys.max_delay, Config::max_delay)
             .set("jitter", &keys.jitter, Config::jitter)
             .set("budget", &keys.budget, Config::budget);
+    }
+
+    /// Whether timeouts come too far apart to fill the window, and no other rule would notice them.
+    pub fn may_miss_a_hang(&self, timeout: Duration) -> bool {
+        let Rules { consecutive, failure_rate, slow, window, counted } = self.rules;
+        (failure_rate || slow)
+            && !(consecutive || counted || self.breaker_off)
+            && timeout >= window.unwrap_or(Duration::from_secs(20))
     }
 
     /// Points out an upstream's own breaker keys that none of its rules reads.

@@ -23,8 +23,9 @@ const NOT_BUILT: &[&str] = &[
 
 pub fn parse(source: &Source) -> anyhow::Result<File> {
     let options = serde_saphyr::options! {
-        // Keeps `off` and `no` as words.
+        // Keeps `off` and `no` as words, and `01234` as it is.
         strict_booleans: true,
+        leading_zero_numbers_as_strings: true,
         reject_unsupported_tags: true,
         with_snippet: false,
         budget: serde_saphyr::budget! { max_depth: 32, max_nodes: 250_000, enforce_alias_anchor_ratio: false },
@@ -44,7 +45,7 @@ fn explain(error: &Error, line: &str) -> String {
             format!("`{field}` is not built yet, so this release refuses it")
         }
         Error::SerdeUnknownField { field, expected, .. } => {
-            unknown("key", field, expected.iter().copied())
+            misplaced(field).unwrap_or_else(|| unknown("key", field, expected.iter().copied()))
         }
         Error::SerdeMissingField { field, .. } => format!("`{field}` is missing"),
         Error::NullIntoString { .. } => "a value is missing".into(),
@@ -70,4 +71,21 @@ fn explain(error: &Error, line: &str) -> String {
             }
         }
     }
+}
+
+/// A real key at the wrong depth is a slip of indentation, not of spelling.
+fn misplaced(key: &str) -> Option<String> {
+    let schema = super::schema();
+    let blocks =
+        schema.get("definitions")?.as_object()?.iter().map(|(name, block)| match name.as_str() {
+            "Agent" | "Upstream" => (format!("in an {}", name.to_lowercase()), block),
+            _ => (format!("under `{}`", name.to_lowercase()), block),
+        });
+    let blocks = blocks.chain([("at the top level".into(), schema.as_value())]);
+    let places: Vec<_> = blocks
+        .filter(|(_, block)| block["properties"].get(key).is_some())
+        .map(|(place, _)| place)
+        .collect();
+    (!places.is_empty())
+        .then(|| format!("`{key}` does not belong here, but {}", places.join(" or ")))
 }

@@ -42,6 +42,12 @@ fn a_mistake_is_reported_with_its_place_and_its_cause() {
             with_upstream("breaker: {probs: 1}"),
             "4:15: unknown key \"probs\"; did you mean \"probes\"?",
         ),
+        (with_upstream("probes: 1"), "4:5: `probes` does not belong here, but under `breaker`"),
+        (with_upstream("fallback: {}"), "4:5: `fallback` does not belong here, but in an agent"),
+        (with_upstream("api_key: $KEY"), "4:14: api_key: a variable needs braces"),
+        (with_upstream("api: openai").replace(" http://h", ""), "a value is missing"),
+        (with_top("admin_key:"), "a value is missing"),
+        (with_top("keys:"), "expected a mapping"),
         (with_upstream("timeout: soon"), "4:14: timeout: expected a duration"),
         (with_upstream("timeout: 5M"), "4:14: timeout: expected a duration"),
         (with_upstream("timeout: 1e30"), "4:14: timeout: expected a duration"),
@@ -198,12 +204,12 @@ agents: {a: {upstreams: [u, v]}}",
 
 #[test]
 fn variables_expand_once_and_stay_text() {
-    let body = "['${YAML}', '${EMPTY:-a}${NOPE:-b}${TWO:-c}', '$5 $${TWO}', no, 1]";
+    let body = "['${YAML}', '${EMPTY:-a}${NOPE:-b}${TWO:-c}', '$5 $${TWO}', no, 1, 01234]";
     let config =
         load(&with_agent(&format!("{{upstreams: [u], fallback: {{static: {{body: {body}}}}}}}")))
             .unwrap();
     let Some(Static::Service(answer)) = &config.plan.agents[0].fixed else { panic!() };
-    assert_eq!(answer.body(), r#"["a: [b, ${TWO}","ab2","$5 ${TWO}","no",1]"#);
+    assert_eq!(answer.body(), r#"["a: [b, ${TWO}","ab2","$5 ${TWO}","no",1,"01234"]"#);
     let config = load(&with_upstream("api_key: ${SECRET}")).unwrap();
     assert_eq!(config.plan.upstreams[0].headers["authorization"], "Bearer sk-hidden");
 }
@@ -222,12 +228,29 @@ fn a_file_as_windows_saves_it_reads_the_same() {
 }
 
 #[test]
-fn a_key_that_no_rule_reads_gets_a_warning() {
-    let config = load(&with_upstream("breaker: {consecutive_failures: 3, window: 5s}")).unwrap();
-    assert!(
-        config.warnings[0]
-            .starts_with("f.yaml:4:48: warning: only `failure_rate` and `slow_call` use this")
-    );
+fn a_setting_that_would_not_do_its_job_gets_a_warning() {
+    for (text, expected) in [
+        (
+            with_upstream("breaker: {consecutive_failures: 3, window: 5s}"),
+            "4:48: warning: only `failure_rate` and",
+        ),
+        (
+            with_upstream("breaker: {failure_rate: 50%}"),
+            "2:3: warning: `timeout` is no shorter than",
+        ),
+        (with_upstream("breaker: {failure_rate: 50%, window: 2m}"), ""),
+        (with_upstream("breaker: {failure_rate: 50%, last_calls: 9}"), ""),
+        (
+            with_agent("{upstreams: [u], deadline: 1s}"),
+            "4:32: warning: an attempt that a deadline ends",
+        ),
+    ] {
+        let warnings = load(&text).unwrap().warnings.concat();
+        assert!(
+            warnings.contains(expected) && warnings.is_empty() == expected.is_empty(),
+            "{text}: {warnings}"
+        );
+    }
 }
 
 #[test]

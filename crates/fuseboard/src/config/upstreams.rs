@@ -74,6 +74,12 @@ fn read_upstream(
     let settings = defaults.overlaid(reader, keys);
     settings.check_rules(reader, keys);
     let seconds = |set: Option<Duration>, default| set.unwrap_or(Duration::from_secs(default));
+    let timeout = seconds(settings.timeout, if is_service { 30 } else { 300 });
+    if settings.may_miss_a_hang(timeout) {
+        let risk = "`timeout` is no shorter than the breaker's `window`, so a hang opens it only with `min_calls` calls in flight";
+        reader
+            .warn(name.at, format_args!("{risk}; add `consecutive_failures`, or use `last_calls`"));
+    }
     UpstreamPlan {
         name: reader.name(name),
         api,
@@ -82,7 +88,7 @@ fn read_upstream(
         headers: read_headers(reader, keys),
         timeouts: Timeouts {
             connect: seconds(settings.connect_timeout, 5),
-            attempt: seconds(settings.timeout, if is_service { 30 } else { 300 }),
+            attempt: timeout,
             first_token: seconds(settings.first_token_timeout, 60),
             idle: seconds(settings.idle_timeout, 60),
         },

@@ -45,7 +45,12 @@ pub struct Key(pub String);
 
 impl Value for Key {
     /// Secrets that come from files often end in a line break.
-    fn read(text: &str, _: &str) -> Result<Self, String> {
+    fn read(text: &str, written: &str) -> Result<Self, String> {
+        let is_name =
+            |name: &str| name.bytes().all(|byte| byte.is_ascii_uppercase() || byte == b'_');
+        if written.strip_prefix('$').is_some_and(is_name) {
+            return Err("a variable needs braces: ${NAME}".into());
+        }
         let key = text.trim();
         let printable = key.bytes().all(|byte| byte.is_ascii_graphic());
         printable

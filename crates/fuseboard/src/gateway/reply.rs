@@ -3,16 +3,17 @@
 use crate::respond::{self, Dialect};
 use bytes::Bytes;
 use fuseboard_engine::{Body, Error, Reply, Source, headers::SHOULD_RETRY};
-use futures_util::{TryStreamExt, stream::BoxStream, stream::MapOk};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream::BoxStream};
 use http::{HeaderName, HeaderValue, Response};
 use http_body_util::{Either, Full, StreamBody};
 use hyper::body::Frame;
+use tokio::task::yield_now;
 
 const UPSTREAM: HeaderName = HeaderName::from_static("fuseboard-upstream");
 const ATTEMPTS: HeaderName = HeaderName::from_static("fuseboard-attempts");
 const FALLBACK: HeaderName = HeaderName::from_static("fuseboard-fallback");
 
-type Frames = MapOk<BoxStream<'static, Result<Bytes, Error>>, fn(Bytes) -> Frame<Bytes>>;
+type Frames = BoxStream<'static, Result<Frame<Bytes>, Error>>;
 pub type ReplyBody = Either<Full<Bytes>, StreamBody<Frames>>;
 
 pub fn whole(response: Response<Bytes>) -> Response<ReplyBody> {
@@ -46,7 +47,9 @@ fn labelled(source: &Source, answer: Response<Body>) -> Response<ReplyBody> {
     let body = match body {
         Body::Whole(bytes) => Either::Left(Full::new(bytes)),
         Body::Live(stream) => {
-            Either::Right(StreamBody::new(stream.map_ok(Frame::data as fn(_) -> _)))
+            // On an error hyper drops what it has not written yet, unless it first gets a turn to write.
+            let after_a_turn = |error| yield_now().map(|()| Err(error));
+            Either::Right(StreamBody::new(stream.or_else(after_a_turn).map_ok(Frame::data).boxed()))
         }
     };
     Response::from_parts(head, body)

@@ -79,7 +79,7 @@ fn a_person_can_open_and_close_a_breaker_without_the_upstreams_keys() {
     let (_, json) =
         run(fuseboard(board.folder.path()).env("FUSEBOARD_ADMIN_KEY", "sesame").args(by_address));
     assert_eq!(serde_json::from_str::<Value>(&json).unwrap()["breakers"][0]["state"], "closed");
-    board.terminate();
+    board.signal("TERM");
     eventually(
         || matches!(command(&["status"]), (1, said) if said.contains("no board answers at")),
     );
@@ -94,11 +94,13 @@ fn sigterm_finishes_the_calls_in_flight_and_exits_0() {
         reply(wire, 200, "", b"finished")
     });
     let mut board = Board::before(&service, "");
-    let _idle = board.open("");
+    let _not_calls = [board.open(""), board.open("GET /age")];
     thread::scope(|scope| {
         let call = scope.spawn(|| board.get("/agents/a").text());
         eventually(|| service.requests().len() == 1);
-        board.terminate();
+        board.signal("HUP");
+        eventually(|| board.log().contains("takes a restart"));
+        board.signal("TERM");
         eventually(|| {
             board.ask_admin("GET /readyz", &[]).status() == 503
                 && TcpStream::connect(&board.calls).is_err()

@@ -90,3 +90,20 @@ fn https_trusts_the_systems_roots_and_nothing_else() {
         ("secure".into(), 1)
     );
 }
+
+#[test]
+fn an_answer_that_comes_before_the_request_is_read_is_passed_on() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut socket in listener.incoming().flatten() {
+            std::io::Read::read_exact(&mut socket, &mut [0; 10]).unwrap();
+            reply(&mut socket, 413, "connection: close\r\n", b"too big");
+        }
+    });
+    let board = Board::start(&format!(
+        "upstreams: {{u: {{url: '{url}', retry: off}}}}\nagents: {{a: {{upstreams: [u]}}}}"
+    ));
+    let upload = vec![0; 10_000_000];
+    (0..20).for_each(|_| assert_eq!(board.send("POST /agents/a", &[], &upload).text(), "too big"));
+}

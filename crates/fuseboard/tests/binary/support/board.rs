@@ -141,8 +141,8 @@ impl Board {
         self.ask_admin("GET /api/breakers", &[]).json()[index].take()
     }
 
-    pub fn terminate(&self) {
-        let signal = format!("kill -TERM {}", self.process.id());
+    pub fn signal(&self, name: &str) {
+        let signal = format!("kill -{name} {}", self.process.id());
         assert!(Command::new("sh").args(["-c", &signal]).status().unwrap().success());
     }
 }
