@@ -1,0 +1,87 @@
+//! Writes.
+
+use crate::{Bodies, Event, Lane, Millis, Queue, State};
+
+/// Applied in the order of its fields, so a claim can take what the same batch brought.
+#[derive(Debug, Default)]
+pub struct Batch {
+    pub moves: Vec<Move>,
+    pub accept: Vec<NewEvent>,
+    /// No event is accepted that would take the unfinished ones' sizes past this.
+    pub max_backlog: i64,
+    pub claims: Vec<Claim>,
+    pub forget: Vec<Forget>,
+    pub switches: Vec<(Switch, bool)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Move {
+    /// As it is to be, with the version that it was read at.
+    pub event: Event,
+    /// Added or replaced.
+    pub put: Bodies,
+    /// If given, every other body goes.
+    pub keep: Option<Vec<String>>,
+}
+
+#[derive(Debug)]
+pub struct NewEvent {
+    pub event: Event,
+    /// While an event with this key is kept, no other is accepted.
+    pub key: Option<String>,
+    pub bodies: Bodies,
+}
+
+/// Sets waiting events that are due to running.
+#[derive(Debug)]
+pub struct Claim {
+    pub queue: Queue,
+    /// In order of preference, each with its own limit.
+    pub lanes: Vec<(Lane, usize)>,
+    pub limit: usize,
+    pub now: Millis,
+    /// Where in a lane to start: from 0, its earliest due time, to 1, its latest that has come.
+    pub spot: f64,
+    /// The bodies to bring besides each event's `input`.
+    pub bodies: Vec<String>,
+}
+
+/// Deletes events of lane 0 that were due by `before`, with their bodies and keys.
+#[derive(Debug)]
+pub struct Forget {
+    pub queue: Queue,
+    pub state: State,
+    pub before: Millis,
+    pub limit: usize,
+}
+
+/// What a person has set.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Switch {
+    Paused(String),
+    ForcedOpen(String),
+}
+
+/// One entry for each of the batch's.
+#[derive(Debug, Default)]
+pub struct Applied {
+    pub moved: Vec<bool>,
+    pub accepted: Vec<Accepted>,
+    pub claimed: Vec<Claimed>,
+    pub forgotten: usize,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Accepted {
+    New,
+    /// The id of the event that has this key or id.
+    Repeat(String),
+    BacklogFull,
+}
+
+#[derive(Debug, Default)]
+pub struct Claimed {
+    pub events: Vec<(Event, Bodies)>,
+    /// For each lane asked, when the first event still in it is due.
+    pub next_due: Vec<Option<Millis>>,
+}

@@ -1,0 +1,134 @@
+use super::rows::{self, BODY, EVENT};
+use crate::{Body, Count, Event, Filter, Group, Scan, State, Switch};
+use rusqlite::{
+    Connection, OptionalExtension, Params, Result, Row, params, params_from_iter, types::Value,
+};
+
+pub fn all<T>(
+    db: &Connection,
+    sql: &str,
+    values: impl Params,
+    read: impl FnMut(&Row) -> Result<T>,
+) -> Result<Vec<T>> {
+    db.prepare_cached(sql)?.query_map(values, read)?.collect()
+}
+
+pub fn one<T>(
+    db: &Connection,
+    sql: &str,
+    values: impl Params,
+    read: impl FnOnce(&Row) -> Result<T>,
+) -> Result<Option<T>> {
+    db.prepare_cached(sql)?.query_row(values, read).optional()
+}
+
+pub fn event(db: &Connection, id: &str) -> Result<Option<Event>> {
+    one(db, &format!("{EVENT} WHERE id = ?"), [id], rows::event)
+}
+
+pub fn body(db: &Connection, id: &str, name: &str) -> Result<Option<Body>> {
+    one(
+        db,
+        &format!("{BODY} WHERE event = (SELECT position FROM events WHERE id = ?) AND name = ?"),
+        [id, name],
+        rows::body,
+    )
+}
+
+pub fn scan(db: &Connection, scan: &Scan, limit: usize, owner: i64) -> Result<Vec<Event>> {
+    let select = |rest: &str, values: &[&dyn rusqlite::ToSql]| {
+        all(db, &format!("{EVENT} {rest}"), values, rows::event)
+    };
+    match scan {
+        Scan::Matching { filter, after } => {
+            // Both ways already run in order of position, so a page costs no sort.
+            let way = if filter.states.len() == 1 { "INDEXED BY by_state" } else { "NOT INDEXED" };
+            let (condition, mut values) = condition(filter);
+            values.extend([Value::from(*after), Value::from(limit as i64)]);
+            let sql = format!(
+                "{EVENT} {way} WHERE {condition} AND position > ? ORDER BY position LIMIT ?"
+            );
+            all(db, &sql, params_from_iter(values), rows::event)
+        }
+        Scan::Lane { queue, state, lane, after } => select(
+            "INDEXED BY by_lane WHERE pipeline = ? AND stage = ? AND state = ? AND lane = ?
+             AND (due, position) > (?, ?) ORDER BY due, position LIMIT ?",
+            params![queue.pipeline, queue.stage, state, lane, after.0, after.1, limit],
+        ),
+        Scan::Oldest { pipeline, before } => select(
+            "INDEXED BY by_age WHERE state IN ('waiting', 'running') AND pipeline = ? AND since <= ? ORDER BY since LIMIT ?",
+            params![pipeline, before, limit],
+        ),
+        Scan::Abandoned => select(
+            "INDEXED BY by_state WHERE state = ? AND owner IS NOT ? LIMIT ?",
+            params![State::Running, owner, limit],
+        ),
+    }
+}
+
+pub fn count(db: &Connection, filter: &Filter) -> Result<u64> {
+    let (condition, values) = condition(filter);
+    db.query_row(
+        &format!("SELECT count(*) FROM events WHERE {condition}"),
+        params_from_iter(values),
+        |row| row.get(0),
+    )
+}
+
+pub fn groups(db: &Connection, filter: &Filter, limit: usize) -> Result<Vec<Group>> {
+    let (condition, values) = condition(filter);
+    let sql = format!(
+        "SELECT pipeline, stage, reason, substr(error, 1, 200), count(*) FROM events WHERE {condition}
+         GROUP BY 1, 2, 3, 4 ORDER BY 5 DESC, 1, 2, 3, 4 LIMIT {limit}"
+    );
+    all(db, &sql, params_from_iter(values), |row| {
+        Ok(Group {
+            queue: rows::queue(row)?,
+            reason: row.get(2)?,
+            error: row.get(3)?,
+            events: row.get(4)?,
+        })
+    })
+}
+
+pub fn counts(db: &Connection) -> Result<Vec<Count>> {
+    all(db, "SELECT pipeline, stage, state, events FROM counts WHERE events > 0", [], |row| {
+        Ok(Count { queue: rows::queue(row)?, state: row.get(2)?, events: row.get(3)? })
+    })
+}
+
+pub fn switches(db: &Connection) -> Result<Vec<Switch>> {
+    all(db, "SELECT kind, name FROM switches", [], rows::switch)
+}
+
+/// Users' text goes only into the values.
+fn condition(filter: &Filter) -> (String, Vec<Value>) {
+    let (mut terms, mut values) = (vec!["true".to_owned()], Vec::<String>::new());
+    if !filter.states.is_empty() {
+        terms.push(format!("state IN ({})", vec!["?"; filter.states.len()].join(", ")));
+        values.extend(filter.states.iter().map(|&state| rows::state_word(state).into()));
+    }
+    for (column, wanted) in
+        [("pipeline", &filter.pipeline), ("stage", &filter.stage), ("reason", &filter.reason)]
+    {
+        if let Some(wanted) = wanted {
+            terms.push(format!("{column} = ?"));
+            values.push(wanted.clone());
+        }
+    }
+    if let Some(queues) = &filter.queues {
+        terms.push(
+            "(pipeline, stage) IN (SELECT value ->> 0, value ->> 1 FROM json_each(?))".into(),
+        );
+        let pairs = queues.iter().map(|queue| vec![queue.pipeline.as_str(), queue.stage.as_str()]);
+        values.push(pairs.collect::<serde_json::Value>().to_string());
+    }
+    for (name, value) in &filter.meta {
+        terms.push(
+            "EXISTS (SELECT 1 FROM json_each(meta) AS item WHERE item.key = ? AND item.value = ?)"
+                .into(),
+        );
+        values.extend([name.clone(), value.clone()]);
+    }
+    (terms.join(" AND "), values.into_iter().map(Value::from).collect())
+}

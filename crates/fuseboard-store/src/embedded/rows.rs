@@ -1,0 +1,84 @@
+//! The store's types as rows. The words here are part of the format.
+
+use crate::{Body, Event, Queue, State, Switch};
+use rusqlite::{
+    Row, ToSql,
+    types::{Assign, FromSql, FromSqlError, FromSqlResult, Type, ValueRef},
+};
+
+pub const EVENT: &str = "SELECT pipeline, stage, id, position, version, state, lane, due, since, size, reason, error, meta, input, record FROM events";
+pub const BODY: &str = "SELECT bytes, content_type, content_encoding FROM bodies";
+
+/// From the first two columns.
+pub fn queue(row: &Row) -> rusqlite::Result<Queue> {
+    Ok(Queue { pipeline: row.get(0)?, stage: row.get(1)? })
+}
+
+pub fn event(row: &Row) -> rusqlite::Result<Event> {
+    let meta = serde_json::from_str(row.get_ref(12)?.as_str()?);
+    Ok(Event {
+        queue: queue(row)?,
+        id: row.get(2)?,
+        position: row.get(3)?,
+        version: row.get(4)?,
+        state: row.get(5)?,
+        lane: row.get(6)?,
+        due: row.get(7)?,
+        since: row.get(8)?,
+        size: row.get(9)?,
+        reason: row.get(10)?,
+        error: row.get(11)?,
+        meta: meta.map_err(|error| {
+            rusqlite::Error::FromSqlConversionFailure(12, Type::Text, error.into())
+        })?,
+        input: row.get(13)?,
+        record: row.get(14)?,
+    })
+}
+
+pub fn body(row: &Row) -> rusqlite::Result<Body> {
+    Ok(Body {
+        bytes: row.get::<_, Vec<u8>>(0)?.into(),
+        content_type: row.get(1)?,
+        content_encoding: row.get(2)?,
+    })
+}
+
+pub fn state_word(state: State) -> &'static str {
+    match state {
+        State::Waiting => "waiting",
+        State::Running => "running",
+        State::Done => "done",
+        State::Dead => "dead",
+        State::Discarded => "discarded",
+    }
+}
+
+impl ToSql for State {
+    fn to_sql(&self, target: Assign<'_>) -> rusqlite::Result<()> {
+        state_word(*self).to_sql(target)
+    }
+}
+
+impl FromSql for State {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        let word = value.as_str()?;
+        Self::ALL
+            .into_iter()
+            .find(|&state| state_word(state) == word)
+            .ok_or(FromSqlError::InvalidType)
+    }
+}
+
+pub fn switch_words(switch: &Switch) -> [&str; 2] {
+    match switch {
+        Switch::Paused(name) => ["paused", name],
+        Switch::ForcedOpen(name) => ["forced_open", name],
+    }
+}
+
+pub fn switch(row: &Row) -> rusqlite::Result<Switch> {
+    let kind =
+        if row.get_ref(0)?.as_str()? == "paused" { Switch::Paused } else { Switch::ForcedOpen };
+    Ok(kind(row.get(1)?))
+}

@@ -1,0 +1,247 @@
+//! One batch is one transaction, and so one sync.
+
+use super::{
+    read::{all, one},
+    rows::{self, BODY, EVENT},
+};
+use crate::{
+    Accepted, Applied, Batch, Bodies, Claim, Claimed, Event, Forget, Lane, Millis, Move, NewEvent,
+    Queue, State,
+};
+use rusqlite::{Connection, Params, Result, params};
+use std::collections::BTreeMap;
+
+/// Free pages are used again first. Past this many (64 MiB), some go back to the file system.
+const SPARE_PAGES: u32 = 16_384;
+const RELEASE_PAGES: &str = "PRAGMA incremental_vacuum(2048)";
+
+const LANE: &str =
+    "INDEXED BY by_lane WHERE pipeline = ?1 AND stage = ?2 AND state = 'waiting' AND lane = ?3";
+
+pub fn apply(connection: &mut Connection, batch: &Batch, owner: i64) -> Result<Applied> {
+    let transaction = connection.transaction()?;
+    let mut writer = Writer { db: &transaction, owner, changes: BTreeMap::new() };
+    let mut applied = Applied::default();
+    for change in &batch.moves {
+        applied.moved.push(writer.move_event(change)?);
+    }
+    let mut room =
+        if batch.accept.is_empty() { 0 } else { batch.max_backlog - writer.backlog()? };
+    for new in &batch.accept {
+        applied.accepted.push(writer.accept(new, &mut room)?);
+    }
+    for claim in &batch.claims {
+        applied.claimed.push(writer.claim(claim)?);
+    }
+    for forget in &batch.forget {
+        applied.forgotten += writer.forget(forget)?;
+    }
+    for (switch, on) in &batch.switches {
+        let sql = if *on {
+            "REPLACE INTO switches VALUES (?, ?)"
+        } else {
+            "DELETE FROM switches WHERE kind = ? AND name = ?"
+        };
+        writer.run(sql, rows::switch_words(switch))?;
+    }
+    if !batch.forget.is_empty() {
+        writer.release_space()?;
+    }
+    writer.save_counts()?;
+    transaction.commit()?;
+    Ok(applied)
+}
+
+struct Writer<'a> {
+    db: &'a Connection,
+    owner: i64,
+    /// What this batch adds to `counts`: events and size.
+    changes: BTreeMap<(Queue, State), (i64, i64)>,
+}
+
+impl Writer<'_> {
+    fn move_event(&mut self, Move { event, put, keep }: &Move) -> Result<bool> {
+        let sql =
+            "SELECT pipeline, stage, state, size FROM events WHERE position = ? AND version = ?";
+        let before = one(self.db, sql, [event.position, event.version], |row| {
+            Ok((rows::queue(row)?, row.get(2)?, row.get(3)?))
+        })?;
+        let Some((old_queue, old_state, old_size)) = before else { return Ok(false) };
+        let Event {
+            position,
+            queue,
+            state,
+            lane,
+            due,
+            since,
+            size,
+            reason,
+            error,
+            input,
+            record,
+            ..
+        } = event;
+        self.run(
+            "UPDATE events SET version = version + 1, owner = NULL, stage = ?, state = ?, lane = ?, due = ?, since = ?,
+             size = ?, reason = ?, error = ?, input = ?, record = ? WHERE position = ?",
+            params![queue.stage, state, lane, due, since, size, reason, error, input, record, position],
+        )?;
+        self.count(old_queue, old_state, -1, old_size);
+        self.count(queue.clone(), *state, 1, *size);
+        self.put(*position, put)?;
+        if let Some(keep) = keep {
+            let sql = "DELETE FROM bodies WHERE event = ? AND name NOT IN (SELECT value FROM json_each(?))";
+            self.run(sql, params![position, serde_json::json!(keep).to_string()])?;
+        }
+        Ok(true)
+    }
+
+    fn accept(
+        &mut self,
+        NewEvent { event, key, bodies }: &NewEvent,
+        room: &mut i64,
+    ) -> Result<Accepted> {
+        let Event {
+            id,
+            queue,
+            state,
+            lane,
+            due,
+            since,
+            size,
+            reason,
+            error,
+            meta,
+            input,
+            record,
+            ..
+        } = event;
+        let sql =
+            "SELECT id FROM events WHERE key = ? UNION ALL SELECT id FROM events WHERE id = ?";
+        if let Some(earlier) = one(self.db, sql, params![key, id], |row| row.get(0))? {
+            return Ok(Accepted::Repeat(earlier));
+        }
+        if *size > *room {
+            return Ok(Accepted::BacklogFull);
+        }
+        *room -= size;
+        let meta = serde_json::json!(meta).to_string();
+        self.run(
+            "INSERT INTO events (version, id, key, pipeline, stage, state, lane, due, since, size, reason, error, meta, input, record)
+             VALUES (0, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            params![id, key, queue.pipeline, queue.stage, state, lane, due, since, size, reason, error, meta, input, record],
+        )?;
+        self.put(self.db.last_insert_rowid(), bodies)?;
+        self.count(queue.clone(), *state, 1, *size);
+        Ok(Accepted::New)
+    }
+
+    fn claim(&mut self, claim: &Claim) -> Result<Claimed> {
+        let (Queue { pipeline, stage }, mut claimed) = (&claim.queue, Claimed::default());
+        let (due_events, first_due) = (
+            format!("{EVENT} {LANE} AND due BETWEEN ?4 AND ?5 ORDER BY due LIMIT ?6"),
+            format!("SELECT min(due) FROM events {LANE}"),
+        );
+        for &(lane, limit) in &claim.lanes {
+            let (from, limit) =
+                (self.start_of(claim, lane)?, limit.min(claim.limit - claimed.events.len()));
+            for event in all(
+                self.db,
+                &due_events,
+                params![pipeline, stage, lane, from, claim.now, limit],
+                rows::event,
+            )? {
+                claimed.events.push(self.lease(event, &claim.bodies)?);
+            }
+            claimed.next_due.push(
+                one(self.db, &first_due, params![pipeline, stage, lane], |row| row.get(0))?
+                    .flatten(),
+            );
+        }
+        Ok(claimed)
+    }
+
+    fn start_of(&self, Claim { queue, now, spot, .. }: &Claim, lane: Lane) -> Result<Millis> {
+        if *spot == 0.0 {
+            return Ok(Millis::MIN);
+        }
+        let end = |which| {
+            let sql = format!("SELECT {which}(due) FROM events {LANE} AND due <= ?4");
+            one(self.db, &sql, params![queue.pipeline, queue.stage, lane, now], |row| {
+                row.get::<_, Option<Millis>>(0)
+            })
+        };
+        let (first, last) = end("min")?.flatten().zip(end("max")?.flatten()).unwrap_or_default();
+        Ok(first + ((last - first) as f64 * spot) as Millis)
+    }
+
+    fn lease(&mut self, mut event: Event, also: &[String]) -> Result<(Event, Bodies)> {
+        let sql = "UPDATE events SET state = 'running', version = version + 1, owner = ? WHERE position = ?";
+        self.run(sql, [self.owner, event.position])?;
+        self.count(event.queue.clone(), State::Waiting, -1, event.size);
+        self.count(event.queue.clone(), State::Running, 1, event.size);
+        (event.state, event.version) = (State::Running, event.version + 1);
+        let (sql, mut bodies) = (format!("{BODY} WHERE event = ? AND name = ?"), Bodies::new());
+        for name in also.iter().filter(|name| **name != event.input).chain([&event.input]) {
+            bodies.extend(
+                one(self.db, &sql, params![event.position, name], rows::body)?
+                    .map(|body| (name.clone(), body)),
+            );
+        }
+        Ok((event, bodies))
+    }
+
+    fn forget(&mut self, Forget { queue, state, before, limit }: &Forget) -> Result<usize> {
+        let sql = "DELETE FROM events WHERE position IN (
+                       SELECT position FROM events INDEXED BY by_lane
+                       WHERE pipeline = ? AND stage = ? AND state = ? AND lane = 0 AND due <= ? LIMIT ?
+                   ) RETURNING position, size";
+        let values = params![queue.pipeline, queue.stage, state, before, limit];
+        let gone: Vec<(i64, i64)> = all(self.db, sql, values, |row| row.try_into())?;
+        for &(position, size) in &gone {
+            self.run("DELETE FROM bodies WHERE event = ?", [position])?;
+            self.count(queue.clone(), *state, -1, size);
+        }
+        Ok(gone.len())
+    }
+
+    fn release_space(&self) -> Result<()> {
+        if one(self.db, "PRAGMA freelist_count", [], |row| row.get(0))? > Some(SPARE_PAGES) {
+            all(self.db, RELEASE_PAGES, [], |_| Ok(()))?;
+        }
+        Ok(())
+    }
+
+    fn put(&self, position: i64, bodies: &Bodies) -> Result<()> {
+        bodies.iter().try_for_each(|(name, body)| {
+            let values =
+                params![position, name, body.content_type, body.content_encoding, &body.bytes[..]];
+            self.run("REPLACE INTO bodies VALUES (?, ?, ?, ?, ?)", values)
+        })
+    }
+
+    fn backlog(&mut self) -> Result<i64> {
+        self.save_counts()?;
+        let sql = "SELECT coalesce(sum(size), 0) FROM counts WHERE state IN ('waiting', 'running')";
+        one(self.db, sql, [], |row| row.get(0)).map(Option::unwrap_or_default)
+    }
+
+    fn count(&mut self, queue: Queue, state: State, sign: i64, size: i64) {
+        let change = self.changes.entry((queue, state)).or_default();
+        *change = (change.0 + sign, change.1 + sign * size);
+    }
+
+    fn save_counts(&mut self) -> Result<()> {
+        for ((queue, state), (events, size)) in std::mem::take(&mut self.changes) {
+            self.run(
+                "INSERT INTO counts VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT DO UPDATE SET events = events + ?4, size = size + ?5",
+                params![queue.pipeline, queue.stage, state, events, size],
+            )?;
+        }
+        Ok(())
+    }
+
+    fn run(&self, sql: &str, values: impl Params) -> Result<()> {
+        self.db.prepare_cached(sql)?.execute(values).map(drop)
+    }
+}

@@ -1,0 +1,49 @@
+//! Where events are kept. Internal to Fuseboard: no stable API.
+//!
+//! A store decides nothing. The engine works out each move of an event, and the store applies it:
+//!
+//! - A [`Batch`] is applied whole or not at all, and is on disk before `apply` returns.
+//! - Every change of an event raises its version, and a move that names an older one is ignored. So a
+//!   claim's version is its lease, and a move is safe to repeat.
+//! - Bodies are kept apart from the events that change, and are read only when asked for.
+#![doc(hidden)]
+
+mod batch;
+mod embedded;
+mod event;
+mod query;
+
+pub use batch::{Accepted, Applied, Batch, Claim, Claimed, Forget, Move, NewEvent, Switch};
+pub use embedded::{Embedded, OpenError};
+pub use event::{Bodies, Body, Event, Lane, Millis, Queue, State};
+pub use query::{Count, Filter, Group, Scan};
+
+use std::{pin::Pin, sync::Arc};
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StoreError(pub String);
+
+pub type Reply<'a, T> = Pin<Box<dyn Future<Output = Result<T, StoreError>> + Send + 'a>>;
+
+pub trait Store: Send + Sync {
+    fn apply(&self, batch: Arc<Batch>) -> Reply<'_, Applied>;
+
+    fn event(&self, id: &str) -> Reply<'_, Option<Event>>;
+
+    fn body(&self, id: &str, name: &str) -> Reply<'_, Option<Body>>;
+
+    fn scan(&self, scan: Scan, limit: usize) -> Reply<'_, Vec<Event>>;
+
+    /// How many events match.
+    fn count(&self, filter: Filter) -> Reply<'_, u64>;
+
+    /// The events that match, by queue, reason and the start of their error; the largest groups first.
+    fn groups(&self, filter: Filter, limit: usize) -> Reply<'_, Vec<Group>>;
+
+    /// The events in each queue and state. It takes no longer as they grow.
+    fn counts(&self) -> Reply<'_, Vec<Count>>;
+
+    /// The switches that are on.
+    fn switches(&self) -> Reply<'_, Vec<Switch>>;
+}
