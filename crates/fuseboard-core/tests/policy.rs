@@ -142,6 +142,26 @@ async fn a_cancelled_probe_frees_its_slot() {
     assert_eq!(policy.breaker().state(), State::Closed);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_suspect_takes_no_probe_slot_and_only_its_success_counts() {
+    let policy = policy(1).build().unwrap();
+    let suspect = async |verdict: Verdict| {
+        policy.attempts().suspect().admit().await.map(|it| it.settle(&verdict.into()))
+    };
+    suspect(Verdict::Failed).await.unwrap();
+    assert_eq!(policy.breaker().state(), State::Closed);
+    policy.breaker().trip();
+    suspect(Verdict::Success).await.unwrap_err();
+    sleep(SECOND * 30).await;
+    let _probe = policy.breaker().acquire().unwrap();
+    for (verdict, state) in [(Verdict::Timeout, State::HalfOpen), (Verdict::Success, State::Closed)]
+    {
+        assert_eq!((suspect(verdict).await, policy.breaker().state()), (Ok(()), state));
+    }
+    let waits: Vec<_> = (0..101).map(|_| policy.attempts().defer(9, None).as_secs()).collect();
+    assert_eq!((waits[99], waits[100]), (30, 40));
+}
+
 #[test]
 fn a_listener_may_use_the_breaker_or_panic_and_still_hears_every_change_in_order() {
     let (heard, cell) = (Arc::new(Mutex::new(vec![])), Arc::new(OnceLock::<Breaker>::new()));

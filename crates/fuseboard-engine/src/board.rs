@@ -1,7 +1,8 @@
 use crate::{
     Agent, Upstream,
     call::Cache,
-    metrics::Metrics,
+    metrics::{Metrics, render_events},
+    pipeline::Overview,
     plan::{Plan, UpstreamPlan},
     upstream::{Dial, Network},
 };
@@ -74,9 +75,9 @@ impl Board {
     }
 
     /// Prometheus's text format.
-    pub fn metrics(&self) -> prometheus::Result<String> {
-        self.metrics.render(
-            self.upstreams.iter().map(|upstream| (upstream.name(), upstream.breaker().state())),
-        )
+    pub fn metrics(&self, pipelines: &[Overview]) -> prometheus::Result<String> {
+        let breakers =
+            self.upstreams.iter().map(|upstream| (upstream.name(), upstream.breaker().state()));
+        Ok(self.metrics.render(breakers)? + &render_events(pipelines)?)
     }
 }

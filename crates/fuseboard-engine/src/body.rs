@@ -1,6 +1,11 @@
-//! Holding a body whole, within a limit.
+//! Holding a body whole, and reading what it holds.
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use bytes::{Bytes, BytesMut};
+use fuseboard_store::Body;
+use http::{HeaderMap, HeaderValue, header};
+use serde_json::value::{RawValue, to_raw_value};
+use std::str::Utf8Error;
 
 /// Joins chunks, and copies nothing if there is only one.
 #[derive(Debug)]
@@ -32,4 +37,47 @@ impl Held {
     pub fn into_bytes(self) -> Bytes {
         if self.joined.is_empty() { self.first } else { self.joined.freeze() }
     }
+}
+
+/// Bytes, with the headers that say what they are.
+pub fn described(bytes: Bytes, headers: &HeaderMap) -> Body {
+    let text = |name| Some(headers.get(name)?.to_str().ok()?.to_owned());
+    Body {
+        bytes,
+        content_type: text(header::CONTENT_TYPE),
+        content_encoding: text(header::CONTENT_ENCODING),
+    }
+}
+
+/// Sets the headers that say what a body is.
+pub fn describe(body: &Body, headers: &mut HeaderMap) {
+    for (name, text) in [
+        (header::CONTENT_TYPE, &body.content_type),
+        (header::CONTENT_ENCODING, &body.content_encoding),
+    ] {
+        match text.as_deref().and_then(|text| HeaderValue::from_str(text).ok()) {
+            Some(value) => headers.insert(name, value),
+            None => headers.remove(name),
+        };
+    }
+}
+
+pub(crate) fn text(body: &Body) -> Result<&str, Utf8Error> {
+    str::from_utf8(&body.bytes).map(|text| text.trim_start_matches('\u{feff}'))
+}
+
+/// As JSON if it is, else as a string if it is text. Text such as `42` is JSON only if its type says so.
+pub(crate) fn json_or_text(body: &Body) -> Option<Box<RawValue>> {
+    let text = text(body).ok()?;
+    let is_typed = body.content_type.as_ref().is_some_and(|it| it.contains("json"));
+    let json = (is_typed || text.trim_start().starts_with(['{', '[']))
+        .then(|| serde_json::from_str(text).ok());
+    json.flatten().or_else(|| to_raw_value(text).ok())
+}
+
+/// As JSON if it is, else as text, else as `{"base64"}`.
+pub fn as_json(body: &Body) -> Box<RawValue> {
+    let encoded =
+        || to_raw_value(&serde_json::json!({"base64": BASE64_STANDARD.encode(&body.bytes)})).ok();
+    json_or_text(body).or_else(encoded).unwrap_or_default()
 }

@@ -13,6 +13,7 @@ pub enum Code {
     Unauthorized,
     NotFound,
     TooLarge,
+    StoreUnavailable,
 }
 
 impl Code {
@@ -37,6 +38,7 @@ impl Code {
             Self::BadRequest => ("bad_request", StatusCode::BAD_REQUEST),
             Self::Unauthorized => ("unauthorized", StatusCode::UNAUTHORIZED),
             Self::NotFound => ("not_found", StatusCode::NOT_FOUND),
+            Self::StoreUnavailable => ("store_unavailable", StatusCode::SERVICE_UNAVAILABLE),
             Self::TooLarge => ("too_large", StatusCode::PAYLOAD_TOO_LARGE),
         }
     }
@@ -48,4 +50,10 @@ pub struct Error {
     pub code: Code,
     pub message: String,
     pub retry_after: Option<Duration>,
+}
+
+impl From<fuseboard_store::StoreError> for Error {
+    fn from(error: fuseboard_store::StoreError) -> Self {
+        Code::StoreUnavailable.with(format!("the store failed: {error}"))
+    }
 }

@@ -7,6 +7,10 @@ pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key
 pub const X_API_KEY: HeaderName = HeaderName::from_static("x-api-key");
 pub const SHOULD_RETRY: HeaderName = HeaderName::from_static("x-should-retry");
 pub const ERROR: HeaderName = HeaderName::from_static("fuseboard-error");
+pub const EVENT_ID: HeaderName = HeaderName::from_static("fuseboard-event-id");
+pub const REPEAT: HeaderName = HeaderName::from_static("fuseboard-repeat");
+pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+pub const META_PREFIX: &str = "fuseboard-meta-";
 
 /// The headers that carry an API key. A configured key replaces all of the caller's.
 pub(crate) const API_KEYS: [HeaderName; 3] =
@@ -61,6 +65,7 @@ pub(crate) fn is_credential(name: &HeaderName) -> bool {
     const ENDINGS: [&str; 8] =
         ["authorization", "auth", "key", "token", "secret", "password", "cookie", "session"];
     name != IDEMPOTENCY_KEY
+        && !name.as_str().starts_with(META_PREFIX)
         && name.as_str().split(['-', '_']).any(|word| ENDINGS.iter().any(|end| word.ends_with(end)))
 }
 

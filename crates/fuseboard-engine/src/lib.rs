@@ -1,4 +1,4 @@
-//! The call path, and the upstreams and agents that it runs on. It knows no listener and no YAML.
+//! The call path, the upstreams and agents that it runs on, and pipelines. It knows no listener and no YAML.
 //! Internal to Fuseboard: no stable API.
 #![doc(hidden)]
 
@@ -6,10 +6,13 @@ mod agent;
 mod board;
 pub mod body;
 mod call;
+mod clock;
 mod error;
 pub mod headers;
 mod metrics;
+pub mod pipeline;
 pub mod plan;
+pub mod prompt;
 #[cfg(test)]
 mod tests;
 mod upstream;
@@ -17,6 +20,7 @@ mod upstream;
 pub use agent::Agent;
 pub use board::{Board, StartError};
 pub use call::{Body, Call, Payload, Reply, Source};
+pub use clock::Clock;
 pub use error::{Code, Error};
 pub use upstream::{Health, Upstream};
 

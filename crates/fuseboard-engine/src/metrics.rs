@@ -1,11 +1,14 @@
 //! The metrics. Every label comes from the config or from a fixed list, and each series is looked
 //! up once, not per call.
 
-use crate::Code;
+use crate::{
+    Code,
+    pipeline::{Overview, Shown},
+};
 use fuseboard_core::{Verdict, breaker::State};
 use prometheus::{
-    Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts, Registry,
-    TextEncoder,
+    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts,
+    Registry, TextEncoder,
 };
 use std::{sync::OnceLock, time::Duration};
 
@@ -25,7 +28,7 @@ pub(crate) enum Outcome {
 }
 
 impl Outcome {
-    const ALL: [Self; 9] = [
+    const ALL: [Self; 10] = [
         Self::Success,
         Self::Rejected,
         Self::Fallback,
@@ -34,6 +37,7 @@ impl Outcome {
         Self::Error(Code::Overloaded),
         Self::Error(Code::Timeout),
         Self::Error(Code::Unreachable),
+        Self::Error(Code::StoreUnavailable),
         Self::Cancelled,
     ];
 
@@ -128,6 +132,33 @@ impl Metrics {
         }
         TextEncoder.encode_to_string(&self.registry.gather())
     }
+}
+
+/// Made anew for each scrape, so that a stage that is gone leaves no series behind.
+pub(crate) fn render_events(pipelines: &[Overview]) -> prometheus::Result<String> {
+    let events = Opts::new("fuseboard_events", "The events that are kept, by stage and state.");
+    let oldest = Opts::new(
+        "fuseboard_oldest_event_age_seconds",
+        "The age of the oldest unfinished event, or 0.",
+    );
+    let (events, oldest) = (
+        GaugeVec::new(events, &["pipeline", "stage", "state"])?,
+        GaugeVec::new(oldest, &["pipeline"])?,
+    );
+    for pipeline in pipelines {
+        oldest.with_label_values(&[&pipeline.name]).set(pipeline.oldest.as_secs_f64());
+        for stage in &pipeline.stages {
+            for (state, count) in Shown::ALL.into_iter().zip(stage.events) {
+                events
+                    .with_label_values(&[&pipeline.name, &stage.name, state.as_str()])
+                    .set(count as f64);
+            }
+        }
+    }
+    let registry = Registry::new();
+    registry.register(Box::new(events))?;
+    registry.register(Box::new(oldest))?;
+    TextEncoder.encode_to_string(&registry.gather())
 }
 
 pub(crate) struct AgentMetrics {

@@ -1,6 +1,7 @@
 //! What a board is built from: a config that has been checked, with every default filled in.
 //! Types that hold credentials have no `Debug`.
 
+use crate::prompt::Prompting;
 use bytes::Bytes;
 use fuseboard_core::{Verdict, breaker, bulkhead, retry};
 use http::{HeaderMap, Response, StatusCode, Uri};
@@ -33,6 +34,9 @@ pub struct UpstreamPlan {
     pub breaker: breaker::Config,
     pub retry: retry::Config,
     pub bulkhead: bulkhead::Config,
+    /// What events need to know of `retry` and `breaker`. `open_for` is `None` if the breaker is off.
+    pub attempts: u32,
+    pub open_for: Option<Duration>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -51,6 +55,9 @@ pub struct AgentPlan {
     pub stream: Streaming,
     pub cache: Option<Duration>,
     pub fixed: Option<Static>,
+    /// The last resort `queue`, which needs a pipeline of the same name.
+    pub queue: bool,
+    pub prompting: Prompting,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,4 +70,60 @@ pub enum Streaming {
 pub enum Static {
     Service(Response<Bytes>),
     Text(String),
+}
+
+#[derive(Clone, Debug)]
+pub struct PipelinePlan {
+    pub name: String,
+    /// At least one.
+    pub stages: Vec<StagePlan>,
+    /// The last stage is `to`: it delivers the result, and its own answer is not kept.
+    pub delivers: bool,
+    pub concurrency: usize,
+    pub redrive: Option<Redrive>,
+    pub max_age: Duration,
+    pub keep_done: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub struct StagePlan {
+    pub name: String,
+    pub agent: String,
+    pub input: Input,
+}
+
+/// Each name is an earlier stage's, or `event`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Input {
+    Previous,
+    One(String),
+    Join(Vec<String>),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Redrive {
+    pub every: Duration,
+    pub times: u32,
+}
+
+impl Redrive {
+    pub const DEFAULT: Self = Self { every: Duration::from_secs(300), times: 3 };
+}
+
+impl PipelinePlan {
+    pub const WEEK: Duration = Duration::from_secs(7 * 24 * 3600);
+
+    /// With the default settings.
+    pub fn new(name: String, stages: Vec<StagePlan>) -> Self {
+        let (max_age, keep_done) = (Self::WEEK, Self::WEEK);
+        Self {
+            name,
+            stages,
+            delivers: false,
+            concurrency: 32,
+            redrive: Some(Redrive::DEFAULT),
+            max_age,
+            keep_done,
+        }
+    }
 }

@@ -45,7 +45,25 @@ fn only_the_model_changes_in_a_request() {
     for prefix in ["", "\u{feff}"] {
         let request = ChatRequest::parse(format!("{prefix}{body}").into()).unwrap();
         assert_eq!(request.model(), "café");
-        assert_eq!(request.with_model("\"real\""), body.replace(r"caf\u00e9", "real"));
+        assert_eq!(request.for_upstream(Some("\"real\""), ""), body.replace(r"caf\u00e9", "real"));
+    }
+}
+
+#[test]
+fn a_default_limit_is_sent_only_if_the_caller_named_none() {
+    for (theirs, ours) in [
+        ("", r#","limit":9"#),
+        (r#","max_tokens":null"#, r#","limit":9"#),
+        (r#","max_completion_tokens":1"#, ""),
+    ] {
+        let mut request =
+            ChatRequest::parse(format!("{{\"messages\":[],\"model\":\"m\"{theirs}}}\n").into())
+                .unwrap();
+        request.set_default_limit(Some(9));
+        assert_eq!(
+            request.for_upstream(None, "limit"),
+            format!("{{\"messages\":[],\"model\":\"m\"{theirs}{ours}}}\n")
+        );
     }
 }
 

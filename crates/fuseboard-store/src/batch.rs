@@ -47,7 +47,7 @@ pub struct Claim {
 }
 
 /// Deletes events of lane 0 that were due by `before`, with their bodies and keys.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Forget {
     pub queue: Queue,
     pub state: State,

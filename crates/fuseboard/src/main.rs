@@ -1,9 +1,11 @@
 //! The `fuseboard` command.
 
 mod admin;
+mod app;
 mod cli;
 mod config;
 mod gateway;
+mod intake;
 mod keys;
 mod listener;
 mod respond;

@@ -1,10 +1,12 @@
 //! Responses in the board's own name.
 
 use bytes::Bytes;
-use fuseboard_engine::{Code, Error, headers};
+use fuseboard_engine::{Code, Error, body, headers};
 use fuseboard_llm::openai;
+use fuseboard_store::Body;
 use http::{HeaderValue, Response, header};
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde_json::json;
 
 /// The API that the caller speaks.
 #[derive(Clone, Copy)]
@@ -13,8 +15,18 @@ pub enum Dialect {
     OpenAi,
 }
 
-pub fn json(body: &Value) -> Response<Bytes> {
-    let mut response = Response::new(body.to_string().into());
+/// Bytes that a user or an upstream chose, which a browser must not run as a page of ours.
+pub fn stored(body: Body) -> Response<Bytes> {
+    let mut response = Response::new(body.bytes.clone());
+    let headers = response.headers_mut();
+    body::describe(&body, headers);
+    headers.insert(header::CONTENT_SECURITY_POLICY, HeaderValue::from_static("sandbox"));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+pub fn json(body: &impl Serialize) -> Response<Bytes> {
+    let mut response = Response::new(serde_json::to_vec(body).unwrap_or_default().into());
     response
         .headers_mut()
         .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));

@@ -1,16 +1,24 @@
-//! A running board: the engine behind its two listeners.
+//! A running board: the engine and its store, behind two listeners.
 
-use crate::{admin, config::Config, gateway::Gateway, listener};
+use crate::{
+    admin,
+    app::App,
+    config::{Config, StorePlan},
+    gateway, listener,
+};
 use anyhow::Context;
-use fuseboard_engine::Board;
+use fuseboard_engine::{
+    Board, Clock,
+    pipeline::{Pipelines, Settings},
+};
+use fuseboard_store::{Embedded, OpenError};
+use futures_util::{FutureExt, future::BoxFuture};
 use hyper::service::service_fn;
 use hyper_util::service::TowerToHyperService;
 use std::{
+    future::pending,
     net::SocketAddr,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, atomic::Ordering},
 };
 use tokio::net::TcpListener;
 
@@ -19,40 +27,61 @@ pub struct Server {
     pub admin_address: SocketAddr,
     calls: TcpListener,
     admin: TcpListener,
-    gateway: Arc<Gateway>,
+    app: Arc<App>,
+    moving_events: BoxFuture<'static, ()>,
 }
 
 impl Server {
-    pub fn bind(config: Config) -> anyhow::Result<Self> {
-        let max_body = config.plan.max_body;
-        let board = Arc::new(Board::new(config.plan)?);
+    pub async fn open(config: Config) -> anyhow::Result<Self> {
+        let Config { listen, admin, keys, plan, pipelines, store, max_backlog, .. } = config;
+        let max_body = plan.max_body;
+        let (board, store) = (Arc::new(Board::new(plan)?), Arc::new(open_store(&store)?));
         let bind = |key, address| {
             listener::bind(address)
                 .with_context(|| format!("cannot listen on {address} (`{key}` in the config)"))
         };
-        let (calls, admin) = (bind("listen", config.listen)?, bind("admin", config.admin)?);
-        let gateway = Arc::new(Gateway { board, keys: Arc::new(config.keys), max_body });
-        Ok(Self {
-            calls_address: calls.local_addr()?,
-            admin_address: admin.local_addr()?,
-            calls,
-            admin,
-            gateway,
-        })
+        let (calls, admin) = (bind("listen", listen)?, bind("admin", admin)?);
+        let settings = Settings { pipelines, max_backlog, max_body, clock: Clock::system() };
+        let (pipelines, moving) = Pipelines::open(board.clone(), store, settings)
+            .await
+            .context("cannot read the store")?;
+        let app = Arc::new(App { board, pipelines, keys, max_body, stopping: false.into() });
+        let (calls_address, admin_address) = (calls.local_addr()?, admin.local_addr()?);
+        Ok(Self { calls_address, admin_address, calls, admin, app, moving_events: moving.boxed() })
     }
 
-    /// After `stop`, finishes the calls in flight. The admin port answers until they are done.
+    /// After `stop`, finishes the runs and then the calls in flight. The admin port answers until then.
     pub async fn run(self, stop: impl Future<Output = ()>) {
-        let Self { calls, admin, gateway, .. } = self;
-        let ready = Arc::new(AtomicBool::new(true));
-        let routes = admin::routes(gateway.board.clone(), gateway.keys.clone(), ready.clone());
-        let stop = async move {
+        let Self { calls, admin, app, moving_events, .. } = self;
+        // The port for calls stays open meanwhile, since a stage's agent may itself call the board.
+        let drained = async {
             stop.await;
-            ready.store(false, Ordering::Relaxed);
+            app.stopping.store(true, Ordering::Relaxed);
+            app.pipelines.drain().await;
         };
+        let served = app.clone();
         tokio::select! {
-            () = listener::serve(calls, service_fn(move |request| gateway.clone().handle(request)), stop) => {}
-            () = listener::serve(admin, TowerToHyperService::new(routes), std::future::pending()) => {}
+            () = listener::serve(calls, service_fn(move |request| gateway::handle(served.clone(), request)), drained) => {}
+            () = listener::serve(admin, TowerToHyperService::new(admin::routes(app.clone())), pending()) => {}
+            () = moving_events => {}
+        }
+    }
+}
+
+fn open_store(plan: &StorePlan) -> anyhow::Result<Embedded> {
+    let (StorePlan::Folder(folder) | StorePlan::FolderIfPossible(folder)) = plan else {
+        return Ok(Embedded::in_memory()?);
+    };
+    match (Embedded::open(folder), plan) {
+        (Err(error), StorePlan::FolderIfPossible(_)) if !matches!(error, OpenError::Newer(_)) => {
+            tracing::warn!(
+                "forced breakers will not outlast a restart: cannot open {}: {error}",
+                folder.display()
+            );
+            open_store(&StorePlan::Memory)
+        }
+        (opened, _) => {
+            opened.with_context(|| format!("cannot open the store {}", folder.display()))
         }
     }
 }

@@ -1,7 +1,8 @@
 //! The breaker's state machine.
 //!
 //! Invariants: the generation grows by one at each change of state, and a ticket counts only in the
-//! generation that issued it. While half-open, running and passed probes never exceed `probes`.
+//! generation that issued it. While half-open, running and passed probes never exceed `probes`,
+//! but for suspects that passed.
 
 use super::{Cause, Change, Config, Outcome, Refused, State, rules::Tally};
 use crate::InvalidSetting;
@@ -72,12 +73,15 @@ enum Role {
     },
     /// A stream that passed as a probe and is still running.
     PassedProbe,
+    /// Admitted while half-open, with no slot.
+    #[cfg_attr(not(feature = "tokio"), expect(dead_code))]
+    Suspect,
 }
 
 impl Ticket {
-    /// Whether the call was admitted while half-open.
+    /// Whether the call took one of a half-open breaker's probe slots.
     pub fn is_probe(&self) -> bool {
-        self.role != Role::Call
+        matches!(self.role, Role::Probe { .. } | Role::PassedProbe)
     }
 }
 
@@ -123,6 +127,15 @@ impl Machine {
         Ok(Ticket { generation: self.generation, role })
     }
 
+    /// Admits a call as `admit` does, but while half-open it needs no probe slot and takes none.
+    #[cfg(feature = "tokio")]
+    pub(super) fn admit_suspect(&mut self, now: Instant) -> Result<Ticket, Refused> {
+        match self.state(now) {
+            State::HalfOpen => Ok(Ticket { generation: self.generation, role: Role::Suspect }),
+            _ => self.admit(now),
+        }
+    }
+
     /// Reports that a stream gave its first content after `took`. A probe succeeds here, so that a
     /// long answer does not hold the breaker half-open; if the stream then fails, that is a new
     /// failure. Any other call is judged only by [`finish`](Self::finish).
@@ -130,7 +143,7 @@ impl Machine {
         if let Role::Probe { began } = ticket.role {
             self.catch_up(now);
             if ticket.generation == self.generation {
-                self.finish_probe(began, Outcome::Success, took, now);
+                self.finish_probe(Some(began), Outcome::Success, took, now);
                 ticket.role = Role::PassedProbe;
             }
         }
@@ -141,7 +154,8 @@ impl Machine {
         self.catch_up(now);
         let changes_since = self.generation.wrapping_sub(ticket.generation);
         match (ticket.role, &self.phase, changes_since, outcome) {
-            (Role::Probe { began }, _, 0, _) => self.finish_probe(began, outcome, took, now),
+            (Role::Probe { began }, _, 0, _) => self.finish_probe(Some(began), outcome, took, now),
+            (Role::Suspect, _, 0, _) => self.finish_probe(None, outcome, took, now),
             (Role::PassedProbe, Phase::HalfOpen(_), 0, Outcome::Failure) => {
                 self.open(Cause::ProbeFailed, now);
             }
@@ -182,9 +196,15 @@ impl Machine {
         self.changes.pop_front()
     }
 
-    fn finish_probe(&mut self, began: Instant, outcome: Outcome, took: Duration, now: Instant) {
+    fn finish_probe(
+        &mut self,
+        began: Option<Instant>,
+        outcome: Outcome,
+        took: Duration,
+        now: Instant,
+    ) {
         let Phase::HalfOpen(probes) = &mut self.phase else { return };
-        if let Some(index) = probes.running.iter().position(|&start| start == began) {
+        if let Some(index) = probes.running.iter().position(|&start| Some(start) == began) {
             probes.running.swap_remove(index);
         }
         match outcome {

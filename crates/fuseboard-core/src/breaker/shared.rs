@@ -66,8 +66,20 @@ impl Breaker {
 
     /// Asks to make a call.
     pub fn acquire(&self) -> Result<Permit<'_>, Refused> {
+        self.permit(Machine::admit)
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn acquire_suspect(&self) -> Result<Permit<'_>, Refused> {
+        self.permit(Machine::admit_suspect)
+    }
+
+    fn permit(
+        &self,
+        admit: fn(&mut Machine, Instant) -> Result<Ticket, Refused>,
+    ) -> Result<Permit<'_>, Refused> {
         self.with(|machine, now| {
-            let ticket = Some(machine.admit(now)?);
+            let ticket = Some(admit(machine, now)?);
             Ok(Permit { breaker: Cow::Borrowed(self), ticket, began: now, took: None })
         })
     }
@@ -151,7 +163,7 @@ pub struct Permit<'a> {
 }
 
 impl Permit<'_> {
-    /// Whether the call was admitted while half-open.
+    /// Whether the call took one of a half-open breaker's probe slots.
     pub fn is_probe(&self) -> bool {
         self.ticket.as_ref().is_some_and(Ticket::is_probe)
     }

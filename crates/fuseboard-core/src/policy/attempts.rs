@@ -38,6 +38,7 @@ pub struct Attempts<'a> {
     policy: &'a Policy,
     made: u32,
     failed_before: bool,
+    suspect: bool,
 }
 
 /// One attempt's breaker permit and bulkhead slot. Dropped unsettled, it is neutral.
@@ -52,7 +53,15 @@ pub struct Attempt {
 
 impl<'a> Attempts<'a> {
     pub(super) fn new(policy: &'a Policy) -> Self {
-        Self { policy, made: 0, failed_before: false }
+        Self { policy, made: 0, failed_before: false, suspect: false }
+    }
+
+    /// For work that failed here on an earlier occasion, and may be at fault itself. Its failures are
+    /// neutral unless [`unsent`](Judgement::unsent), and its success counts. While the breaker is
+    /// half-open it takes no probe slot, so it is for you to send such work sparingly.
+    #[must_use]
+    pub fn suspect(self) -> Self {
+        Self { made: 1, failed_before: true, suspect: true, ..self }
     }
 
     /// Waits out a rate limit's hint (up to `max_delay`) and for a slot, and asks the breaker. A
@@ -70,7 +79,11 @@ impl<'a> Attempts<'a> {
                 self.unless_opened(tokio::time::sleep(retry_after)).await?;
                 continue;
             }
-            let permit = shared.breaker.acquire()?;
+            let permit = if self.suspect {
+                shared.breaker.acquire_suspect()
+            } else {
+                shared.breaker.acquire()
+            }?;
             if let Some(slot) = slot.take().or_else(|| shared.bulkhead.try_acquire()) {
                 if self.made == 0 {
                     shared.retries.lock().record_call(clock::now());
@@ -106,6 +119,12 @@ impl<'a> Attempts<'a> {
         };
         let Some(wait) = wait else { return false };
         self.unless_opened(tokio::time::sleep(wait)).await.is_ok()
+    }
+
+    /// The wait before a retry that you schedule yourself, after this many `failures`. You decide when
+    /// to give up. If the retry budget is spent, the wait lasts until it has refilled.
+    pub fn defer(&self, failures: u32, hint: Option<Duration>) -> Duration {
+        self.policy.0.retries.lock().defer(failures, hint, clock::now())
     }
 
     /// Boxed, so that the many calls that never wait do not carry a wait's state.

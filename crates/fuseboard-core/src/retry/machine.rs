@@ -35,10 +35,26 @@ impl Machine {
     /// A `hint` from the upstream replaces the backoff. Its jitter only ever adds, so that callers
     /// neither come back early nor all at once.
     pub fn wait(&mut self, attempts_made: u32, hint: Option<Duration>) -> Option<Duration> {
-        let Config { attempts, delay, max_delay, jitter, .. } = self.config;
-        if attempts_made >= attempts || hint.is_some_and(|hint| hint > max_delay) {
-            return None;
-        }
+        let too_long = hint.is_some_and(|hint| hint > self.config.max_delay);
+        (attempts_made < self.config.attempts && !too_long)
+            .then(|| self.backoff(attempts_made, hint))
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(crate) fn defer(
+        &mut self,
+        failures: u32,
+        hint: Option<Duration>,
+        now: Instant,
+    ) -> Duration {
+        let refill = Duration::from_secs(if self.spend(now) { 0 } else { BUDGET_SECONDS });
+        self.backoff(failures, hint.map(|hint| hint.min(self.config.max_delay)))
+            .saturating_add(refill)
+    }
+
+    /// `hint` is at most `max_delay`.
+    fn backoff(&mut self, attempts_made: u32, hint: Option<Duration>) -> Duration {
+        let Config { delay, max_delay, jitter, .. } = self.config;
         let (least, most) = match hint.filter(|hint| !hint.is_zero()) {
             Some(hint) => (hint, hint.saturating_add(scale(hint.min(delay), jitter.fraction()))),
             None => {
@@ -48,7 +64,7 @@ impl Machine {
                 (base - spread, base.saturating_add(spread))
             }
         };
-        Some(least + scale(most.min(max_delay) - least, self.random.f64()))
+        least + scale(most.min(max_delay) - least, self.random.f64())
     }
 
     /// Takes one retry from the budget, or returns `false` if it is spent.

@@ -8,7 +8,7 @@ use super::{
 use crate::{
     body::Held,
     headers::drop_hop_by_hop,
-    plan::Streaming,
+    plan::{AgentPlan, Streaming},
     upstream::{AnswerBody, Fault},
 };
 use bytes::Bytes;
@@ -41,12 +41,17 @@ enum Read {
     Content(Box<(Parts, Bytes, Feed)>),
 }
 
-pub(super) async fn make(
-    mut record: AttemptRecord,
-    call: &Call,
-    streaming: Streaming,
-) -> Attempted {
-    match exchange(&mut record, call, streaming).await {
+pub(super) async fn make(mut record: AttemptRecord, call: &Call, agent: &AgentPlan) -> Attempted {
+    let streaming = if record.is_event { Streaming::Whole } else { agent.stream };
+    let read =
+        exchange(&mut record, call, streaming).await.and_then(|read| match (read, &call.payload) {
+            (Read::Whole(judgement, answer), Payload::Prompt { .. }) => agent
+                .prompting
+                .reply((judgement, answer))
+                .map(|(judgement, answer)| Read::Whole(judgement, answer)),
+            (read, _) => Ok(read),
+        });
+    match read {
         Ok(Read::Whole(judgement, answer)) => {
             record.settle(&judgement, format_args!("status {}", answer.status().as_u16()));
             Attempted::Answered(judgement, answer)

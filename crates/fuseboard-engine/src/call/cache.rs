@@ -54,6 +54,9 @@ impl<'a> Slot<'a> {
                 add(&mut key, body);
             }
             Payload::Chat(chat) => add(&mut key, chat.body()),
+            Payload::Prompt { chat, .. } => {
+                [b"plain", &chat.body()[..]].into_iter().for_each(|part| add(&mut key, part))
+            }
         }
         let mut credentials: Vec<_> =
             call.headers.keys().filter(|name| is_credential(name)).cloned().collect();

@@ -1,4 +1,5 @@
-//! What answers a call when no upstream does: the cache, then the static answer.
+//! What answers a call when no upstream does: the cache, then the static answer. The queue
+//! comes after both.
 
 use super::{Call, Payload, Source, cache};
 use crate::{Agent, plan::Static};
@@ -24,6 +25,11 @@ impl<'a> LastResort<'a> {
         }
     }
 
+    /// For an event, which waits rather than take a stand-in for an answer.
+    pub(super) fn none(agent: &'a Agent, call: &'a Call) -> Self {
+        Self { agent, call, cache: None }
+    }
+
     pub(super) fn cache_slot(&self) -> Option<cache::Slot<'a>> {
         self.cache
     }
@@ -36,7 +42,9 @@ impl<'a> LastResort<'a> {
     }
 
     pub(super) fn has_answer(&self) -> bool {
-        self.agent.plan.fixed.is_some() || self.cached().is_some()
+        self.agent.plan.fixed.is_some()
+            || self.cached().is_some()
+            || self.agent.may_queue(self.call)
     }
 
     pub(super) fn answer(&self) -> Option<(Source, Response<Bytes>)> {
@@ -53,6 +61,9 @@ impl<'a> LastResort<'a> {
             Static::Service(answer) => return answer.clone(),
             Static::Text(text) => text,
         };
+        if let Payload::Prompt { .. } = self.call.payload {
+            return self.agent.plan.prompting.plain_answer(Response::default(), text.clone());
+        }
         let id = format!("chatcmpl-{}", Uuid::new_v4().simple());
         let created = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let fixed = FixedText { id: &id, created, model: self.agent.name(), text };

@@ -14,18 +14,22 @@ mod last_resort;
 mod live;
 mod record;
 mod request;
+mod trial;
 mod walk;
 
 pub(crate) use cache::Cache;
 pub use request::{Call, Payload};
+pub(crate) use trial::{Ending, Standing, Standings, Tried};
 
-use crate::{Agent, Error, Upstream, metrics::Outcome};
+use crate::{Agent, Clock, Code, Error, Upstream, metrics::Outcome, pipeline::Pipelines};
 use bytes::Bytes;
+use fuseboard_core::Verdict;
 use futures_util::stream::BoxStream;
 use http::Response;
 use last_resort::LastResort;
 use record::CallRecord;
 use std::sync::Arc;
+use trial::Trial;
 use walk::{Served, Walk};
 
 pub struct Reply {
@@ -40,6 +44,7 @@ pub enum Source {
     FailedUpstream(Arc<Upstream>),
     Cache,
     Static,
+    Queue,
 }
 
 pub enum Body {
@@ -50,13 +55,15 @@ pub enum Body {
 }
 
 impl Agent {
-    pub async fn call(self: &Arc<Self>, call: Call) -> Reply {
+    /// A call from a caller who waits for its answer.
+    pub async fn call(self: &Arc<Self>, mut call: Call, pipelines: &Pipelines) -> Reply {
+        self.limit_output(&mut call);
         let mut record = CallRecord::begin(self.clone());
         let deadline = self.plan.deadline.map(|limit| record.began + limit);
         let last_resort = LastResort::new(self, &call);
         let mut walk = Walk::new(self, &call, &last_resort, deadline);
         let served = walk.run().await;
-        let Walk { attempts, failures, .. } = walk;
+        let Walk { attempts, failures, in_doubt, worth_waiting, .. } = walk;
         let (outcome, result) = match served {
             Some((upstream, Served::Whole(verdict, answer))) => {
                 last_resort.remember(verdict, &answer);
@@ -76,6 +83,15 @@ impl Agent {
                 Some((source, answer)) => {
                     (Outcome::Fallback, Ok((source, answer.map(Body::Whole))))
                 }
+                None if worth_waiting && !in_doubt && self.may_queue(&call) => {
+                    match Box::pin(pipelines.accept_call(self.name(), &call)).await {
+                        Ok(receipt) => (
+                            Outcome::Fallback,
+                            Ok((Source::Queue, receipt.response().map(Body::Whole))),
+                        ),
+                        Err(error) => (Outcome::Error(error.code), Err(error)),
+                    }
+                }
                 None => match failures.into_reply() {
                     Ok((upstream, error)) => (
                         Outcome::UpstreamError,
@@ -87,5 +103,38 @@ impl Agent {
         };
         record.outcome = outcome;
         Reply { attempts, result }
+    }
+
+    /// One run of an event. It has no last resort, and ends where a call would wait.
+    pub(crate) async fn run(
+        self: &Arc<Self>,
+        mut call: Call,
+        standings: &mut Standings,
+        clock: Clock,
+    ) -> (Ending, Vec<Tried>) {
+        self.limit_output(&mut call);
+        let (began, last_resort) = (tokio::time::Instant::now(), LastResort::none(self, &call));
+        let mut walk =
+            Walk::new(self, &call, &last_resort, self.plan.deadline.map(|limit| began + limit));
+        walk.trial = Some(Box::new(Trial::new(std::mem::take(standings), clock)));
+        let served = walk.run().await;
+        let trial =
+            walk.trial.take().map_or_else(|| Trial::new(Standings::new(), clock), |trial| *trial);
+        let (ending, tried) = trial.conclude(self, served, walk.in_doubt, standings);
+        if let Some(last) = tried.last() {
+            let outcome = match (last.verdict, last.status) {
+                (verdict, Some(_)) => Outcome::of_answer(verdict),
+                (Verdict::Timeout, None) => Outcome::Error(Code::Timeout),
+                (_, None) => Outcome::Error(Code::Unreachable),
+            };
+            self.metrics.count(self.name(), outcome, began.elapsed());
+        }
+        (ending, tried)
+    }
+
+    fn limit_output(&self, call: &mut Call) {
+        if let Payload::Chat(chat) | Payload::Prompt { chat, .. } = &mut call.payload {
+            chat.set_default_limit(self.plan.prompting.max_tokens);
+        }
     }
 }

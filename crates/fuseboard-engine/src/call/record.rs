@@ -29,6 +29,7 @@ pub(super) struct AttemptRecord {
     pub(super) upstream: Arc<Upstream>,
     pub(super) began: Instant,
     pub(super) sent: bool,
+    pub(super) is_event: bool,
     has_content: bool,
     attempt: Option<Attempt>,
 }
@@ -39,6 +40,7 @@ impl AttemptRecord {
             upstream,
             began: Instant::now(),
             sent: false,
+            is_event: false,
             has_content: false,
             attempt: Some(attempt),
         }
@@ -63,7 +65,16 @@ impl AttemptRecord {
         }
         upstream.metrics.count(Some(verdict));
         tracing::debug!(upstream = upstream.name(), %verdict, "attempt: {what}");
-        attempt.settle(judgement);
+        if verdict == Verdict::Success {
+            upstream.signs.served(self.began);
+        }
+        // Payloads that hang all time out together, after the good ones sent with them are done. That
+        // looks like a run of failures, but a later call that succeeded shows that it was no outage.
+        let overtaken =
+            verdict == Verdict::Timeout && judgement.sent && upstream.signs.overtook(self.began);
+        if !(self.is_event && overtaken) {
+            attempt.settle(judgement);
+        }
     }
 }
 

@@ -1,6 +1,7 @@
 use crate::headers::{IDEMPOTENCY_KEY, drop_hop_by_hop};
 use bytes::Bytes;
 use fuseboard_llm::openai::ChatRequest;
+use fuseboard_store::Body;
 use http::{HeaderMap, HeaderValue, Method, header};
 use std::sync::Arc;
 use uuid::Uuid;
@@ -21,6 +22,11 @@ pub enum Payload {
         body: Bytes,
     },
     Chat(ChatRequest),
+    /// A plain body for a model, and the request made from it. Its answer is the model's text.
+    Prompt {
+        input: Body,
+        chat: ChatRequest,
+    },
 }
 
 impl Call {
@@ -31,6 +37,9 @@ impl Call {
         drop_hop_by_hop(&mut headers);
         headers.remove(header::EXPECT);
         headers.remove(header::CONTENT_LENGTH);
+        if let Payload::Prompt { .. } = payload {
+            headers.remove(header::CONTENT_ENCODING);
+        }
         if let Payload::Service { body, .. } = &payload {
             // The client states every other length by itself.
             if framed && body.is_empty() {

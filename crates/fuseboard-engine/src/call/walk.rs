@@ -6,6 +6,7 @@ use super::{
     failures::Failures,
     last_resort::LastResort,
     record::AttemptRecord,
+    trial::Trial,
 };
 use crate::{Agent, Upstream};
 use bytes::Bytes;
@@ -28,6 +29,12 @@ pub(super) struct Walk<'a> {
     current: &'a str,
     pub(super) attempts: u32,
     pub(super) failures: Failures,
+    /// For an event's run, which makes one attempt at most at each upstream.
+    pub(super) trial: Option<Box<Trial>>,
+    /// Whether the call may have arrived where it must not be repeated.
+    pub(super) in_doubt: bool,
+    /// Whether a later try could go better.
+    pub(super) worth_waiting: bool,
 }
 
 impl<'a> Walk<'a> {
@@ -45,6 +52,9 @@ impl<'a> Walk<'a> {
             current: "",
             attempts: 0,
             failures: Failures::default(),
+            trial: None,
+            in_doubt: false,
+            worth_waiting: false,
         }
     }
 
@@ -54,7 +64,12 @@ impl<'a> Walk<'a> {
             return self.each_upstream().await;
         };
         let finished = timeout_at(at, self.each_upstream()).await;
-        finished.inspect_err(|_| self.failures.out_of_time(self.current, limit)).ok()?
+        if finished.is_err() {
+            self.worth_waiting = true;
+            self.failures.out_of_time(self.current, limit);
+            self.trial.iter_mut().for_each(|trial| trial.out_of_time(limit));
+        }
+        finished.ok()?
     }
 
     async fn each_upstream(&mut self) -> Option<(&'a Arc<Upstream>, Served)> {
@@ -69,29 +84,41 @@ impl<'a> Walk<'a> {
         None
     }
 
-    /// Breaks with `None` when the call may have arrived where it must not be repeated.
+    /// Breaks with `None` when no later upstream is to be tried.
     async fn each_attempt(
         &mut self,
         upstream: &Arc<Upstream>,
         later: &[Arc<Upstream>],
     ) -> ControlFlow<Option<Served>> {
-        if let Some(hint) = upstream.policy.throttled_for()
+        let mut attempts = upstream.policy.attempts();
+        if let Some(trial) = &mut self.trial {
+            let Some(approach) = trial.approach(upstream, attempts) else {
+                return ControlFlow::Continue(());
+            };
+            attempts = approach;
+        } else if let Some(hint) = upstream.policy.throttled_for()
             && (hint >= self.time_left() || self.can_move_on(later, hint))
         {
+            self.worth_waiting = true;
             self.failures.throttled(upstream, hint);
             return ControlFlow::Continue(());
         }
-        let mut attempts = upstream.policy.attempts();
         loop {
-            let record = match attempts.admit().await {
+            let mut record = match attempts.admit().await {
                 Ok(attempt) => AttemptRecord::begin(upstream.clone(), attempt),
                 Err(refusal) => {
+                    self.worth_waiting = true;
                     self.failures.refused(upstream, refusal);
                     return ControlFlow::Continue(());
                 }
             };
-            self.attempts += 1;
-            let judgement = match attempt::make(record, self.call, self.agent.plan.stream).await {
+            (self.attempts, record.is_event) = (self.attempts + 1, self.trial.is_some());
+            self.trial.iter_mut().for_each(|trial| trial.begin(upstream));
+            // Stays set if the deadline ends the attempt.
+            self.in_doubt = !upstream.plan.idempotent;
+            let attempted = attempt::make(record, self.call, &self.agent.plan).await;
+            let stays = self.trial.as_mut().is_some_and(|trial| trial.end(&attempted));
+            let judgement = match attempted {
                 Attempted::Streaming(stream) => {
                     return ControlFlow::Break(Some(Served::Live(stream)));
                 }
@@ -107,12 +134,17 @@ impl<'a> Walk<'a> {
                     judgement
                 }
             };
-            if judgement.sent && !upstream.plan.idempotent {
+            self.in_doubt &= judgement.sent;
+            self.worth_waiting |= judgement.verdict != Verdict::Unsuitable;
+            if self.in_doubt || stays {
                 return ControlFlow::Break(None);
             }
             let better_elsewhere =
                 judgement.verdict == Verdict::Timeout && self.can_move_on(later, self.time_left());
-            if better_elsewhere || !attempts.retry(&judgement, self.time_left()).await {
+            if self.trial.is_some()
+                || better_elsewhere
+                || !attempts.retry(&judgement, self.time_left()).await
+            {
                 return ControlFlow::Continue(());
             }
         }

@@ -1,19 +1,25 @@
 //! The call path on a simulated clock, against scripted upstreams that speak HTTP over pipes in memory.
 
 mod calls;
+mod healing;
 mod last_resorts;
+mod line;
+mod pipelines;
+mod prompts;
 mod streams;
 
 use crate::{
-    Board, Body, Call, Payload, Source,
+    Board, Body, Call, Clock, Payload, Source,
+    pipeline::{Pipelines, Settings},
     plan::{AgentPlan, Api, Plan, Streaming, Timeouts, UpstreamPlan},
     upstream::{Connection, Dial},
 };
 use bytes::Bytes;
 use fuseboard_core::{Share, breaker, bulkhead, retry};
+use fuseboard_store::Embedded;
 use futures_util::{StreamExt, stream};
 use http::{HeaderMap, Method, Response};
-use http_body_util::StreamBody;
+use http_body_util::{BodyExt, StreamBody};
 use hyper::{body::Frame, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
@@ -30,6 +36,14 @@ enum Act {
     Reset,
     /// Status, headers, and chunks that each come after so many seconds. The chunk `RESET` is a reset.
     Answer(u16, Vec<(&'static str, &'static str)>, Vec<(u32, String)>),
+    /// Chosen by the request's body, which is empty while a connection is being made.
+    By(Arc<dyn Fn(&str) -> Act + Send + Sync>),
+}
+
+impl Act {
+    fn on(self, body: &str) -> Self {
+        if let Self::By(choose) = self { choose(body) } else { self }
+    }
 }
 
 fn status(code: u16) -> Act {
@@ -48,8 +62,21 @@ struct Script {
 }
 
 struct Rig {
-    board: Board,
+    board: Arc<Board>,
     log: Arc<Mutex<Vec<String>>>,
+}
+
+fn agent(name: &str, upstreams: Vec<usize>) -> AgentPlan {
+    AgentPlan {
+        name: name.into(),
+        upstreams,
+        deadline: None,
+        stream: Streaming::Live,
+        cache: None,
+        fixed: None,
+        queue: false,
+        prompting: Default::default(),
+    }
 }
 
 /// One agent over upstreams named `a`, `b` and so on, with the default settings less jitter.
@@ -71,15 +98,10 @@ fn rig(scripts: Vec<Vec<Act>>, adjust: impl FnOnce(&mut Plan)) -> Rig {
         breaker: breaker::Config::new(),
         retry: retry::Config::new().jitter(Share::percent(0)),
         bulkhead: bulkhead::Config::new(),
+        attempts: 4,
+        open_for: Some(SECOND * 30),
     };
-    let agent = AgentPlan {
-        name: "agent".into(),
-        upstreams: (0..scripts.len()).collect(),
-        deadline: None,
-        stream: Streaming::Live,
-        cache: None,
-        fixed: None,
-    };
+    let agent = agent("agent", (0..scripts.len()).collect());
     let upstreams = ('a'..).take(scripts.len()).map(upstream).collect();
     let mut plan = Plan { upstreams, agents: vec![agent], max_body: 4096, max_cache: 4096 };
     adjust(&mut plan);
@@ -88,7 +110,7 @@ fn rig(scripts: Vec<Vec<Act>>, adjust: impl FnOnce(&mut Plan)) -> Rig {
         let acts = scripts[usize::from(upstream.name.as_bytes()[0] - b'a')].clone();
         Script { acts, log: log.clone() }.into_dial(upstream.name.clone())
     };
-    Rig { board: Board::with_dial(plan, dial).unwrap(), log }
+    Rig { board: Board::with_dial(plan, dial).unwrap().into(), log }
 }
 
 impl Script {
@@ -101,14 +123,23 @@ impl Script {
             if acts.len() > 1 { acts.remove(0) } else { acts[0].clone() }
         });
         Box::new(move || {
-            let (next_act, refuse) = (next_act.clone(), matches!(upcoming.lock()[0], Act::Refuse));
+            let (next_act, refuse) =
+                (next_act.clone(), matches!(upcoming.lock()[0].clone().on(""), Act::Refuse));
             Box::pin(async move {
                 if refuse {
                     next_act();
                     return Err("refused".into());
                 }
                 let (near, far) = tokio::io::duplex(1024);
-                let service = service_fn(move |_| perform(next_act()));
+                let service = service_fn(move |request: http::Request<hyper::body::Incoming>| {
+                    let act = next_act();
+                    async {
+                        perform(act.on(&String::from_utf8_lossy(
+                            &request.collect().await.unwrap().to_bytes(),
+                        )))
+                        .await
+                    }
+                });
                 tokio::spawn(
                     http1::Builder::new()
                         .keep_alive(false)
@@ -125,7 +156,7 @@ async fn perform(
 ) -> io::Result<Response<StreamBody<stream::BoxStream<'static, io::Result<Frame<Bytes>>>>>> {
     let (status, headers, chunks) = match act {
         Act::Hang => return std::future::pending().await,
-        Act::Refuse | Act::Reset => return Err(io::ErrorKind::ConnectionReset.into()),
+        Act::Refuse | Act::Reset | Act::By(_) => return Err(io::ErrorKind::ConnectionReset.into()),
         Act::Answer(status, headers, chunks) => (status, headers, chunks),
     };
     let body = stream::iter(chunks).then(|(seconds, chunk)| async move {
@@ -157,15 +188,26 @@ fn service_call(caller: Option<&str>, path: &str, headers: &[(&str, &str)]) -> C
 }
 
 impl Rig {
+    async fn reply(&self, call: Call) -> crate::Reply {
+        let settings =
+            Settings { pipelines: vec![], max_backlog: 0, max_body: 0, clock: Clock::simulated(0) };
+        let (none, _) =
+            Pipelines::open(self.board.clone(), Arc::new(Embedded::in_memory().unwrap()), settings)
+                .await
+                .unwrap();
+        self.board.agent("agent").unwrap().call(call, &none).await
+    }
+
     /// Who answered with which status, or the error's code; then the body or the message.
     async fn send(&self, call: Call) -> (String, String) {
-        let (source, answer) = match self.board.agent("agent").unwrap().call(call).await.result {
+        let (source, answer) = match self.reply(call).await.result {
             Ok(answered) => answered,
             Err(error) => return (error.code.as_str().into(), error.message),
         };
         let source = match &source {
             Source::Upstream(upstream) | Source::FailedUpstream(upstream) => upstream.name(),
             Source::Cache => "cache",
+            Source::Queue => "queue",
             Source::Static => "static",
         };
         let summary = format!("{source} {}", answer.status().as_u16());
@@ -194,7 +236,7 @@ impl Rig {
     fn attempts(&self, verdict: &str) -> u32 {
         let series = format!("fuseboard_attempts_total{{upstream=\"a\",verdict=\"{verdict}\"}} ");
         self.board
-            .metrics()
+            .metrics(&[])
             .unwrap()
             .lines()
             .find_map(|line| line.strip_prefix(&series))

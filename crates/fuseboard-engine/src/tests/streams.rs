@@ -114,7 +114,7 @@ async fn a_probe_closes_the_breaker_at_its_first_content_and_holds_its_slot_unti
     let upstream = &rig.board.upstreams()[0];
     upstream.breaker().trip();
     sleep(SECOND * 30).await;
-    let reply = rig.board.agent("agent").unwrap().call(chat()).await;
+    let reply = rig.reply(chat()).await;
     assert_eq!((rig.state(0), upstream.health().in_flight), (State::Closed, 1));
     sleep(SECOND * 20).await;
     drop(reply);
@@ -128,9 +128,7 @@ async fn a_probe_closes_the_breaker_at_its_first_content_and_holds_its_slot_unti
 async fn a_slow_reader_is_not_held_against_the_upstream() {
     for (pause, complete) in [(20, true), (40, false)] {
         let rig = models(vec![good()], |_| {});
-        let Ok((_, answer)) = rig.board.agent("agent").unwrap().call(chat()).await.result else {
-            panic!()
-        };
+        let Ok((_, answer)) = rig.reply(chat()).await.result else { panic!() };
         let Body::Live(rest) = answer.into_body() else { panic!() };
         sleep(SECOND * pause).await;
         let body = rest.map(|piece| piece.unwrap().to_vec()).concat().await;

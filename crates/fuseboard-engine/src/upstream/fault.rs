@@ -19,6 +19,8 @@ pub(crate) enum Fault {
     #[error("its URL and the call's path are too long together")]
     UrlTooLong,
     #[error("{0}")]
+    Unfit(String),
+    #[error("{0}")]
     Malformed(&'static str),
     #[error("no whole answer within {} (timeout)", format_duration(*.0))]
     Timeout(Duration),
@@ -35,7 +37,7 @@ impl Fault {
         match self {
             Self::Connect(_) | Self::Lost(_) | Self::Cut | Self::Malformed(_) => Verdict::Failed,
             // The same request would end the same way, and the upstream is well.
-            Self::TooLarge | Self::UrlTooLong => Verdict::Unsuitable,
+            Self::TooLarge | Self::UrlTooLong | Self::Unfit(_) => Verdict::Unsuitable,
             Self::ConnectTimeout(_)
             | Self::Timeout(_)
             | Self::FirstToken(_)

@@ -40,6 +40,7 @@ struct Trouble {
     last_error_at: Option<Instant>,
     why: Option<Cause>,
     since: Option<Instant>,
+    closed_at: Option<Instant>,
 }
 
 impl History {
@@ -62,11 +63,16 @@ impl History {
         (trouble.last_error, trouble.last_error_at) = (Some(error), Some(Instant::now()));
     }
 
+    /// When the breaker last closed again.
+    pub(crate) fn closed_at(&self) -> Option<Instant> {
+        self.trouble.lock().closed_at
+    }
+
     pub(super) fn breaker_changed(&self, upstream: &str, change: &Change) {
         let Change { to, cause, .. } = *change;
         let mut trouble = self.trouble.lock();
         if to == State::Closed {
-            (trouble.why, trouble.since) = (None, None);
+            (trouble.why, trouble.since, trouble.closed_at) = (None, None, Some(change.at.into()));
         } else if to.is_open() {
             trouble.why = Some(cause);
             trouble.since.get_or_insert(change.at.into());
@@ -84,7 +90,7 @@ impl History {
     pub(super) fn health(&self, policy: &Policy) -> Health {
         let state = policy.breaker().state();
         let pause = policy.breaker().check().err().filter(|refused| refused.state == State::Open);
-        let Trouble { last_error, last_error_at, why, since } = self.trouble.lock().clone();
+        let Trouble { last_error, last_error_at, why, since, .. } = self.trouble.lock().clone();
         Health {
             state,
             why: why.map(|cause| cause.to_string()),

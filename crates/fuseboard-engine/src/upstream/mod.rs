@@ -6,10 +6,12 @@ mod health;
 mod judge;
 mod network;
 mod pool;
+mod signs;
 mod target;
 
 pub(crate) use fault::Fault;
 pub use health::Health;
+pub(crate) use judge::Judged;
 pub(crate) use network::{Dial, Network};
 pub(crate) use pool::AnswerBody;
 #[cfg(test)]
@@ -21,6 +23,7 @@ use health::History;
 use http::HeaderValue;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use pool::Pool;
+use signs::Signs;
 use std::{sync::Arc, time::Duration};
 use target::Target;
 
@@ -31,6 +34,7 @@ pub struct Upstream {
     pub(crate) pool: Pool,
     pub(crate) target: Target,
     pub(crate) history: Arc<History>,
+    pub(crate) signs: Signs,
     pub(crate) metrics: UpstreamMetrics,
     name_header: HeaderValue,
 }
@@ -58,7 +62,17 @@ impl Upstream {
             .try_into()
             .map_err(http::Error::from)?;
         let (pool, target) = (Pool::new(dial, &plan), Target::new(&plan)?);
-        Ok(Self { plan, max_body, policy, pool, target, history, metrics, name_header })
+        Ok(Self {
+            plan,
+            max_body,
+            policy,
+            pool,
+            target,
+            history,
+            signs: Signs::new(),
+            metrics,
+            name_header,
+        })
     }
 
     pub fn name(&self) -> &str {

@@ -20,6 +20,7 @@ pub(crate) struct Target {
     uri: Uri,
     headers: HeaderMap,
     model_json: Option<String>,
+    limit_name: &'static str,
     secrets: Vec<Vec<u8>>,
     pub(crate) supplied: Supplied,
 }
@@ -55,6 +56,12 @@ impl Target {
                 .filter(|secret| secret.len() >= SHORTEST_SECRET)
                 .map(Vec::from)
                 .collect(),
+            // OpenAI's newer models refuse the old name, and some other servers ignore the new one.
+            limit_name: if host == "api.openai.com" {
+                "max_completion_tokens"
+            } else {
+                "max_tokens"
+            },
             headers,
             supplied,
         })
@@ -69,13 +76,11 @@ impl Target {
                 };
                 (method.clone(), uri, body.clone())
             }
-            Payload::Chat(chat) => {
-                let body = self
-                    .model_json
-                    .as_ref()
-                    .map_or_else(|| chat.body().clone(), |model| chat.with_model(model));
-                (Method::POST, self.uri.clone(), body)
-            }
+            Payload::Chat(chat) | Payload::Prompt { chat, .. } => (
+                Method::POST,
+                self.uri.clone(),
+                chat.for_upstream(self.model_json.as_deref(), self.limit_name),
+            ),
         };
         let mut request = Request::new(Full::new(body));
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =

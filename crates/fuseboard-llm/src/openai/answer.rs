@@ -26,6 +26,7 @@ struct Choice<'a> {
 struct Message<'a> {
     #[serde(borrow)]
     refusal: Option<&'a RawValue>,
+    content: Option<&'a RawValue>,
 }
 
 /// Judges the body of a 2xx: an answer, a safety block, or neither.
@@ -49,4 +50,19 @@ pub fn judge_answer(body: &Bytes) -> Result<Verdict, NoAnswer> {
     } else {
         Err(NoAnswer::Malformed("the answer has no message"))
     }
+}
+
+/// What a model said, for a caller that wants nothing else.
+pub struct Text {
+    pub text: String,
+    /// Whether its limit on tokens cut it short.
+    pub truncated: bool,
+}
+
+pub fn text_of(body: &[u8]) -> Option<Text> {
+    let choice = read_object::<Completion>(body).ok()?.choices?.into_iter().next()?;
+    let truncated = is_word(choice.finish_reason, "length");
+    let text = choice.message?.content.and_then(|content| serde_json::from_str(content.get()).ok());
+    // A model that reasons can use up its limit before it says anything.
+    text.or(truncated.then(String::new)).map(|text| Text { text, truncated })
 }

@@ -6,7 +6,7 @@ mod request;
 mod stream;
 pub mod write;
 
-pub use answer::judge_answer;
+pub use answer::{Text, judge_answer, text_of};
 pub use error::{error_message, judge_error};
 pub use request::ChatRequest;
 pub use stream::ChatStream;

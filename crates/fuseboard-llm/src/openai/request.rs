@@ -11,6 +11,8 @@ pub struct ChatRequest {
     model: String,
     model_span: Range<usize>,
     stream: bool,
+    has_limit: bool,
+    default_limit: Option<u32>,
 }
 
 #[derive(Deserialize)]
@@ -22,6 +24,8 @@ struct Fields<'a> {
     messages: Option<&'a RawValue>,
     #[serde(borrow)]
     stream: Option<&'a RawValue>,
+    max_tokens: Option<&'a RawValue>,
+    max_completion_tokens: Option<&'a RawValue>,
 }
 
 impl ChatRequest {
@@ -43,7 +47,15 @@ impl ChatRequest {
         };
         let start = raw_model.as_ptr().addr() - json.as_ptr().addr();
         let model_span = start..start + raw_model.len();
-        Ok(Self { body: body.slice_ref(json), model, model_span, stream })
+        let has_limit = fields.max_tokens.or(fields.max_completion_tokens).is_some();
+        Ok(Self {
+            body: body.slice_ref(json),
+            model,
+            model_span,
+            stream,
+            has_limit,
+            default_limit: None,
+        })
     }
 
     pub fn model(&self) -> &str {
@@ -58,9 +70,24 @@ impl ChatRequest {
         &self.body
     }
 
-    /// The same bytes but for `model`, which is given as a JSON string.
-    pub fn with_model(&self, model_json: &str) -> Bytes {
+    /// The limit on output tokens to send if the caller named none.
+    pub fn set_default_limit(&mut self, tokens: Option<u32>) {
+        self.default_limit = tokens.filter(|_| !self.has_limit);
+    }
+
+    /// The same bytes, but for `model` (given as a JSON string) and a default limit under this name.
+    pub fn for_upstream(&self, model_json: Option<&str>, limit_name: &str) -> Bytes {
+        if model_json.is_none() && self.default_limit.is_none() {
+            return self.body.clone();
+        }
         let Range { start, end } = self.model_span;
-        [&self.body[..start], model_json.as_bytes(), &self.body[end..]].concat().into()
+        let model = model_json.map_or(&self.body[start..end], str::as_bytes);
+        // Last in the object, so that it wins over a `null` of the caller's.
+        let limit = self
+            .default_limit
+            .map(|tokens| format!(",\"{limit_name}\":{tokens}"))
+            .unwrap_or_default();
+        let (rest, close) = self.body[end..].split_at(self.body.trim_ascii_end().len() - 1 - end);
+        [&self.body[..start], model, rest, limit.as_bytes(), close].concat().into()
     }
 }

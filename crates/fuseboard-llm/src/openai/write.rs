@@ -15,6 +15,19 @@ pub fn error_frame(status: u16, code: &str, message: &str) -> String {
     format!("data: {}\n\n", error(status, code, message))
 }
 
+/// A request of one turn.
+pub fn request(model: &str, system: Option<&str>, text: &str, schema: Option<&Value>) -> String {
+    let system = system.map(|system| json!({"role": "system", "content": system}));
+    let messages: Vec<_> =
+        system.into_iter().chain([json!({"role": "user", "content": text})]).collect();
+    let mut request = json!({"model": model, "messages": messages});
+    if let Some(schema) = schema {
+        request["response_format"] =
+            json!({"type": "json_schema", "json_schema": {"name": "answer", "schema": schema}});
+    }
+    request.to_string()
+}
+
 pub fn models<'a>(names: impl Iterator<Item = &'a str>) -> Value {
     json!({"object": "list", "data": names.map(model).collect::<Vec<_>>()})
 }

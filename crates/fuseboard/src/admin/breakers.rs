@@ -1,12 +1,13 @@
-use super::ApiError;
+use super::{Answer, Shared, json};
 use crate::config::unknown;
 use axum::{
     Json,
     extract::{Path, State},
 };
-use fuseboard_engine::{Board, Code, Upstream};
+use fuseboard_engine::{Code, Upstream};
+use fuseboard_store::Switch;
 use serde::{Deserialize, Serialize};
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 #[derive(Deserialize, Serialize)]
 pub struct BreakerView {
@@ -41,29 +42,23 @@ impl BreakerView {
     }
 }
 
-pub(super) async fn list(State(board): State<Arc<Board>>) -> Json<Vec<BreakerView>> {
-    Json(board.upstreams().iter().map(|upstream| BreakerView::of(upstream)).collect())
+pub(super) async fn list(State(app): Shared) -> Json<Vec<BreakerView>> {
+    Json(app.board.upstreams().iter().map(|upstream| BreakerView::of(upstream)).collect())
 }
 
-pub(super) async fn open(
-    board: State<Arc<Board>>,
-    name: Path<String>,
-) -> Result<Json<BreakerView>, ApiError> {
-    switch(&board, &name, true)
-}
-
-pub(super) async fn close(
-    board: State<Arc<Board>>,
-    name: Path<String>,
-) -> Result<Json<BreakerView>, ApiError> {
-    switch(&board, &name, false)
-}
-
-fn switch(board: &Board, name: &str, open: bool) -> Result<Json<BreakerView>, ApiError> {
-    let Some(upstream) = board.upstreams().iter().find(|upstream| upstream.name() == name) else {
-        let names = board.upstreams().iter().map(|upstream| upstream.name());
-        return Err(ApiError(Code::NotFound.with(unknown("upstream", name, names))));
+pub(super) async fn switch<const OPEN: bool>(
+    State(app): Shared,
+    Path(name): Path<String>,
+) -> Answer {
+    let upstreams = app.board.upstreams();
+    let missing = || {
+        Code::NotFound.with(unknown(
+            "upstream",
+            &name,
+            upstreams.iter().map(|upstream| upstream.name()),
+        ))
     };
-    upstream.set_forced_open(open);
-    Ok(Json(BreakerView::of(upstream)))
+    let upstream = upstreams.iter().find(|upstream| upstream.name() == name).ok_or_else(missing)?;
+    app.pipelines.set(Switch::ForcedOpen(name), OPEN).await?;
+    json(&BreakerView::of(upstream))
 }

@@ -1,11 +1,17 @@
 //! The `admin` port: metrics, probes and the admin API.
 
 mod breakers;
+mod dead_letters;
+mod events;
+mod parameters;
+mod pipelines;
 
 pub use breakers::BreakerView;
+pub use dead_letters::GroupView;
+pub use pipelines::{Counts, PipelineView};
 
 use crate::{
-    keys::Keys,
+    app::App,
     respond::{self, Dialect},
 };
 use axum::{
@@ -13,33 +19,56 @@ use axum::{
     extract::{Request, State},
     middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
-    routing::{get, post},
+    routing::{delete, get, post},
 };
-use fuseboard_engine::{Board, Code, Error};
+use fuseboard_engine::{Code, Error};
 use http::{StatusCode, header};
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-};
+use serde::Serialize;
+use std::sync::{Arc, atomic::Ordering};
 
-const ROUTES: &str = "this port serves GET /metrics, /healthz, /readyz and /api/breakers, and POST /api/breakers/{upstream}/open and /close";
+const ROUTES: &str = "no such route or method; this port serves /metrics, /healthz, /readyz, /api/breakers, \
+    /api/pipelines, /api/events and /api/dead-letters";
 
-pub fn routes(board: Arc<Board>, keys: Arc<Keys>, ready: Arc<AtomicBool>) -> Router {
+type Shared = State<Arc<App>>;
+type Answer = Result<Response, ApiError>;
+
+pub fn routes(app: Arc<App>) -> Router {
     let no_route = || async { ApiError(Code::NotFound.with(ROUTES)) };
     Router::new()
         .route("/metrics", get(metrics))
         .route("/api/breakers", get(breakers::list))
-        .route("/api/breakers/{upstream}/open", post(breakers::open))
-        .route("/api/breakers/{upstream}/close", post(breakers::close))
-        .with_state(board)
+        .route("/api/breakers/{upstream}/open", post(breakers::switch::<true>))
+        .route("/api/breakers/{upstream}/close", post(breakers::switch::<false>))
+        .route("/api/pipelines", get(pipelines::list))
+        .route("/api/pipelines/{pipeline}/pause", post(pipelines::switch::<true>))
+        .route("/api/pipelines/{pipeline}/resume", post(pipelines::switch::<false>))
+        .route("/api/events", get(events::list))
+        .route("/api/events/discard", post(events::discard))
+        .route("/api/events/{id}", get(events::show))
+        .route("/api/events/{id}/result", get(events::result))
+        .route("/api/events/{id}/replaced/{number}", get(events::replaced))
+        .route("/api/dead-letters", get(dead_letters::list))
+        .route("/api/dead-letters/summary", get(dead_letters::summary))
+        .route("/api/dead-letters/replay", post(dead_letters::replay))
+        .route("/api/dead-letters/discard", post(dead_letters::discard))
+        .route("/api/dead-letters/{id}", delete(dead_letters::discard_one))
+        .route("/api/dead-letters/{id}/input", get(dead_letters::input))
+        .route("/api/dead-letters/{id}/replay", post(dead_letters::replay_one))
         .method_not_allowed_fallback(no_route)
         .fallback(no_route)
-        .layer(from_fn_with_state(keys, require_key))
+        .layer(from_fn_with_state(app.clone(), require_key))
         .route("/healthz", get("ok\n"))
-        .route("/readyz", get(readiness).with_state(ready))
+        .route("/readyz", get(readiness))
+        .with_state(app)
 }
 
 struct ApiError(Error);
+
+impl From<Error> for ApiError {
+    fn from(error: Error) -> Self {
+        Self(error)
+    }
+}
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
@@ -47,26 +76,35 @@ impl IntoResponse for ApiError {
     }
 }
 
-async fn require_key(
-    State(keys): State<Arc<Keys>>,
-    request: Request,
-    next: Next,
-) -> Result<Response, ApiError> {
-    keys.admit_admin(request.headers()).map_err(ApiError)?;
+fn json(body: &impl Serialize) -> Answer {
+    Ok(respond::json(body).map(Into::into))
+}
+
+fn counted(count: u64) -> Answer {
+    json(&serde_json::json!({"count": count}))
+}
+
+fn stored(body: fuseboard_store::Body) -> Answer {
+    Ok(respond::stored(body).map(Into::into))
+}
+
+async fn require_key(State(app): Shared, request: Request, next: Next) -> Answer {
+    app.keys.admit_admin(request.headers())?;
     Ok(next.run(request).await)
 }
 
-/// Open breakers do not make a board unready: it is needed most then.
-async fn readiness(State(ready): State<Arc<AtomicBool>>) -> (StatusCode, &'static str) {
-    if ready.load(Ordering::Relaxed) {
-        (StatusCode::OK, "ok\n")
-    } else {
+/// Open breakers and a failing store do not make a board unready: it is needed most then.
+async fn readiness(State(app): Shared) -> (StatusCode, &'static str) {
+    if app.stopping.load(Ordering::Relaxed) {
         (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
+    } else {
+        (StatusCode::OK, "ok\n")
     }
 }
 
-async fn metrics(State(board): State<Arc<Board>>) -> Response {
-    match board.metrics() {
+async fn metrics(State(app): Shared) -> Response {
+    // A store that cannot be read must not hide the breakers.
+    match app.board.metrics(&app.pipelines.overview().await.unwrap_or_default()) {
         Ok(text) => ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
             .into_response(),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),

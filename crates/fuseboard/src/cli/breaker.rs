@@ -1,7 +1,7 @@
-use super::{Exit, Remote, printable};
+use super::{Exit, Remote, client::segment, output};
+use crate::admin::BreakerView;
 use clap::{Args, ValueEnum};
 use http::Method;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -14,7 +14,7 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Action {
-    /// Refuse every call, until it is closed or the board restarts
+    /// Refuse every call, until it is closed
     Open,
     /// Let calls through again, with no probes first
     Close,
@@ -22,17 +22,15 @@ enum Action {
 
 pub async fn run(Arguments { action, upstream, remote }: &Arguments) -> Result<(), Exit> {
     let (verb, effect) = match action {
-        Action::Open => {
-            ("open", "is forced open: it gets no calls until you close it or the board restarts")
-        }
+        Action::Open => ("open", "is forced open: it gets no calls until you close it"),
         Action::Close => ("close", "is closed: calls go through"),
     };
-    let path = format!("/api/breakers/{}/{verb}", utf8_percent_encode(upstream, NON_ALPHANUMERIC));
-    let breaker = remote.ask(Method::POST, &path).await?;
+    let path = format!("/api/breakers/{}/{verb}", segment(upstream));
+    let breaker: BreakerView = remote.admin()?.json(Method::POST, &path).await?;
     if remote.json {
-        say!("{breaker:#}");
+        output::json(&breaker);
     } else {
-        say!("{} {effect}", printable(upstream));
+        say!("{} {effect}", output::printable(upstream));
     }
     Ok(())
 }

@@ -1,11 +1,17 @@
-use super::{ConfigPath, Exit};
+use super::{ConfigPath, Exit, output::counted};
+use crate::config::Config;
 
 pub fn run(path: &ConfigPath) -> Result<(), Exit> {
-    let plan = path.load()?.plan;
-    let counted =
-        |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
-    let (upstreams, agents) =
-        (counted(plan.upstreams.len(), "upstream"), counted(plan.agents.len(), "agent"));
-    say!("{} is valid: {upstreams}, {agents}", path.config.display());
+    let Config { plan, pipelines, .. } = path.load()?;
+    let sizes = [
+        (plan.upstreams.len(), "upstream"),
+        (plan.agents.len(), "agent"),
+        (pipelines.len(), "pipeline"),
+    ];
+    say!(
+        "{} is valid: {}",
+        path.config.display(),
+        sizes.map(|(count, noun)| counted(count, noun)).join(", ")
+    );
     Ok(())
 }

@@ -8,21 +8,38 @@ macro_rules! say {
     }};
 }
 
+/// The same, on standard error.
+macro_rules! complain {
+    ($($line:tt)*) => {{
+        use std::io::Write;
+        let _ = writeln!(std::io::stderr(), $($line)*);
+    }};
+}
+
 mod breaker;
 mod check;
+mod client;
 mod demo;
+mod dlq;
+mod events;
+mod export;
+mod filters;
 mod init;
+mod output;
+mod pipeline;
 mod remote;
+mod send;
 mod serve;
 mod status;
 
 use crate::config::{self, Config, Source};
 use clap::{Args, Parser};
+use output::printable;
 use remote::Remote;
-use std::{io::Write, num::NonZero, path::PathBuf, process::ExitCode};
+use std::{num::NonZero, path::PathBuf, process::ExitCode};
 use tokio::runtime::{Builder, Runtime};
 
-/// Breakers, retries and fallback between your code and the agents and models that it calls.
+/// Breakers, retries, fallback and durable pipelines between your code and the agents and models that it calls.
 #[derive(Parser)]
 #[command(
     version,
@@ -37,10 +54,18 @@ enum Command {
     Check(ConfigPath),
     /// Run the board; SIGTERM finishes the calls in flight
     Serve(ConfigPath),
-    /// Show the breakers of a running board
+    /// Show the breakers and pipelines of a running board
     Status(Remote),
     /// Open or close a breaker on a running board
     Breaker(breaker::Arguments),
+    /// Send files to a pipeline; safe to run again after an interruption
+    Send(send::Arguments),
+    /// List, export or cancel events
+    Events(events::Arguments),
+    /// List, read, replay or discard dead letters
+    Dlq(dlq::Arguments),
+    /// Pause or resume a pipeline
+    Pipeline(pipeline::Arguments),
     /// Print the config's JSON Schema, for editors
     Schema,
 }
@@ -70,7 +95,7 @@ pub fn main() -> ExitCode {
         Err(Exit::BadInput(error)) => (2, error),
     };
     for line in format!("{error:#}").lines() {
-        let _ = writeln!(std::io::stderr(), "error: {}", printable(line));
+        complain!("error: {}", printable(line));
     }
     status.into()
 }
@@ -83,6 +108,10 @@ fn run(command: Command) -> Result<(), Exit> {
         Command::Serve(path) => serve::run(&path),
         Command::Status(remote) => runtime()?.block_on(status::run(&remote)),
         Command::Breaker(arguments) => runtime()?.block_on(breaker::run(&arguments)),
+        Command::Send(arguments) => runtime()?.block_on(send::run(&arguments)),
+        Command::Events(arguments) => runtime()?.block_on(events::run(&arguments)),
+        Command::Dlq(arguments) => runtime()?.block_on(dlq::run(&arguments)),
+        Command::Pipeline(arguments) => runtime()?.block_on(pipeline::run(&arguments)),
         Command::Schema => {
             say!("{:#}", config::schema().as_value());
             Ok(())
@@ -96,7 +125,7 @@ impl ConfigPath {
             Source::read(&self.config).and_then(|source| source.config(&config::process_env));
         let config = config.map_err(Exit::BadInput)?;
         for warning in &config.warnings {
-            let _ = writeln!(std::io::stderr(), "{}", printable(warning));
+            complain!("{}", printable(warning));
         }
         Ok(config)
     }
@@ -110,7 +139,7 @@ fn runtime() -> std::io::Result<Runtime> {
         .build()
 }
 
-/// Text from elsewhere must not drive the terminal.
-fn printable(text: &str) -> String {
-    text.replace(char::is_control, "\u{fffd}")
+#[test]
+fn every_commands_flags_are_consistent() {
+    <Command as clap::CommandFactory>::command().debug_assert();
 }

@@ -1,37 +1,26 @@
-//! Finding a running board, and asking its admin API.
+//! Finding a running board.
 
-use super::{ConfigPath, Exit};
-use crate::config::{Source, process_env};
+use super::{Exit, client::Port};
+use crate::config::{Door, Env, Source, process_env};
 use anyhow::{Context, anyhow};
-use bytes::Bytes;
 use clap::Args;
-use fuseboard_engine::{BoxError, root_cause};
-use http::{Method, Request, Response, StatusCode, Uri, header};
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper_rustls::HttpsConnectorBuilder;
-use hyper_util::{client::legacy::Client, rt::TokioExecutor};
-use serde_json::Value;
-use std::{
-    net::{Ipv4Addr, Ipv6Addr},
-    time::Duration,
-};
-
-const KEY_VARIABLE: &str = "FUSEBOARD_ADMIN_KEY";
-const PATIENCE: Duration = Duration::from_secs(10);
-const LARGEST_ANSWER: usize = 64 << 20;
+use http::Uri;
+use std::net::{Ipv4Addr, Ipv6Addr};
 
 #[derive(Args)]
+#[command(next_help_heading = "Finding the board")]
 pub struct Remote {
-    #[command(flatten)]
-    path: ConfigPath,
+    /// The running board's config
+    #[arg(short, long, value_name = "FILE", default_value = "fuseboard.yaml", global = true)]
+    config: std::path::PathBuf,
     /// The admin port's URL, in place of the config's; its key comes from FUSEBOARD_ADMIN_KEY
-    #[arg(long, value_name = "URL", value_parser = base_url)]
+    #[arg(long, value_name = "URL", value_parser = base_url, global = true)]
     admin: Option<String>,
-    /// The URL of the port for calls; if given, it must answer too
-    #[arg(long, value_name = "URL", value_parser = base_url, requires = "admin")]
+    /// The URL of the port for calls, which `send` uses; its key comes from FUSEBOARD_KEY
+    #[arg(long, value_name = "URL", value_parser = base_url, global = true)]
     url: Option<String>,
     /// Print JSON, for scripts
-    #[arg(long)]
+    #[arg(long, global = true, help_heading = None)]
     pub json: bool,
 }
 
@@ -43,39 +32,36 @@ fn base_url(text: &str) -> Result<String, String> {
     }
 }
 
+type Lookup = fn(&Source, Env, Option<String>) -> anyhow::Result<Door>;
+
 impl Remote {
-    pub async fn ask(&self, method: Method, path: &str) -> Result<Value, Exit> {
-        let (admin, key) = self.locate().map_err(Exit::BadInput)?;
-        if let Some(url) = &self.url {
-            send(url, Request::get(url)).await?;
-        }
-        let request = Request::builder().method(method).uri(format!("{admin}{path}"));
-        let request = key.iter().fold(request, |it, key| {
-            it.header(header::AUTHORIZATION, format!("Bearer {}", key.trim()))
-        });
-        let answer = send(&admin, request).await?;
-        let status = answer.status();
-        let json: Value = serde_json::from_slice(answer.body()).map_err(|_| {
-            anyhow!("{admin} is not a board's admin port: it answered {status}, with no JSON")
-        })?;
-        let message = json["error"]["message"].as_str().unwrap_or("no reason given");
-        match status {
-            StatusCode::OK => Ok(json),
-            StatusCode::UNAUTHORIZED => {
-                Err(anyhow!("{admin} wants its admin key; set {KEY_VARIABLE}").into())
-            }
-            _ => Err(anyhow!("{admin} answered {status}: {message}").into()),
-        }
+    pub fn admin(&self) -> Result<Port, Exit> {
+        self.port("--admin", &self.admin, "FUSEBOARD_ADMIN_KEY", Source::admin)
+            .map_err(Exit::BadInput)
     }
 
-    fn locate(&self) -> anyhow::Result<(String, Option<String>)> {
-        let key = process_env(KEY_VARIABLE).filter(|key| !key.is_empty());
-        if let Some(admin) = &self.admin {
-            return Ok((admin.clone(), key));
+    pub fn calls(&self) -> Result<Port, Exit> {
+        self.port("--url", &self.url, "FUSEBOARD_KEY", Source::calls).map_err(Exit::BadInput)
+    }
+
+    fn port(
+        &self,
+        flag: &str,
+        url: &Option<String>,
+        variable: &'static str,
+        lookup: Lookup,
+    ) -> anyhow::Result<Port> {
+        let key = process_env(variable).filter(|key| !key.is_empty());
+        if let Some(url) = url {
+            return Port::new(url.clone(), key, variable);
         }
-        let source = Source::read(&self.path.config)
-            .context("without --admin, the config says where the board is")?;
-        let (mut address, key) = source.admin(&process_env, key)?;
+        if self.url.is_some() || self.admin.is_some() {
+            // The config may well be another board's.
+            return Err(anyhow!("this command uses the board's other port; give {flag} too"));
+        }
+        let source = Source::read(&self.config)
+            .with_context(|| format!("without {flag}, the config says where the board is"))?;
+        let (mut address, key) = lookup(&source, &process_env, key)?;
         if address.ip().is_unspecified() {
             address.set_ip(if address.is_ipv4() {
                 Ipv4Addr::LOCALHOST.into()
@@ -83,29 +69,6 @@ impl Remote {
                 Ipv6Addr::LOCALHOST.into()
             });
         }
-        Ok((format!("http://{address}"), key))
+        Port::new(format!("http://{address}"), key, variable)
     }
-}
-
-async fn send(base: &str, request: http::request::Builder) -> anyhow::Result<Response<Bytes>> {
-    let exchange = async {
-        let (request, client) =
-            (request.body(Empty::<Bytes>::new())?, Client::builder(TokioExecutor::new()));
-        let answer = if request.uri().scheme_str() == Some("https") {
-            let tls = HttpsConnectorBuilder::new()
-                .with_provider_and_native_roots(rustls::crypto::aws_lc_rs::default_provider())?;
-            client.build(tls.https_only().enable_http1().build()).request(request)
-        } else {
-            client.build_http().request(request)
-        };
-        let (head, body) = answer.await?.into_parts();
-        Ok::<_, BoxError>(Response::from_parts(
-            head,
-            Limited::new(body, LARGEST_ANSWER).collect().await?.to_bytes(),
-        ))
-    };
-    let answer = tokio::time::timeout(PATIENCE, exchange)
-        .await
-        .unwrap_or_else(|_| Err("it is silent".into()));
-    answer.map_err(|error| anyhow!("no board answers at {base}: {}", root_cause(&*error)))
 }

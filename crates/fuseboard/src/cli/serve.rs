@@ -16,8 +16,9 @@ pub fn run(path: &ConfigPath) -> Result<(), Exit> {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
     let runtime = runtime()?;
-    let result = runtime
-        .block_on(async { until_stopped(Server::bind(config).map_err(Exit::BadInput)?).await });
+    let result = runtime.block_on(async {
+        until_stopped(Server::open(config).await.map_err(Exit::BadInput)?).await
+    });
     // Not waited for: a DNS lookup that hangs.
     runtime.shutdown_background();
     result
@@ -28,6 +29,8 @@ async fn until_stopped(server: Server) -> Result<(), Exit> {
         (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut signalled =
         async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    // With a handler, a write past a limit on file size is an error like a full disk, and not the end.
+    let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
     let mut hang_up = signal(SignalKind::hangup())?;
     tokio::spawn(async move {
         while hang_up.recv().await.is_some() {
@@ -42,7 +45,9 @@ async fn until_stopped(server: Server) -> Result<(), Exit> {
     );
     let told_twice = async {
         signalled().await;
-        tracing::info!("stopping once the calls in flight are done; a second signal stops at once");
+        tracing::info!(
+            "stopping once the calls and events in flight are done; a second signal stops at once"
+        );
         let _ = stop.send(());
         signalled().await;
     };

@@ -1,45 +1,51 @@
-use super::{Exit, Remote, printable};
-use crate::admin::BreakerView;
-use anyhow::Context;
-use comfy_table::{Table, presets::NOTHING};
+use super::{
+    Exit, Remote,
+    output::{self, span},
+};
+use crate::admin::{BreakerView, PipelineView};
 use http::Method;
 use serde_json::json;
-use std::time::Duration;
 
 /// A closed breaker can hide failures that are too few for its rules.
 const RECENT_SECONDS: f64 = 300.0;
 
 pub async fn run(remote: &Remote) -> Result<(), Exit> {
-    let breakers = remote.ask(Method::GET, "/api/breakers").await?;
+    let admin = remote.admin()?;
+    let mut breakers: Vec<BreakerView> = admin.json(Method::GET, "/api/breakers").await?;
+    let pipelines = admin.json::<Vec<PipelineView>>(Method::GET, "/api/pipelines").await;
     if remote.json {
-        say!("{:#}", json!({"breakers": breakers}));
+        output::json(&json!({"breakers": breakers, "pipelines": pipelines?}));
         return Ok(());
     }
-    let mut breakers: Vec<BreakerView> =
-        serde_json::from_value(breakers).context("that is not a board's answer")?;
     breakers.sort_by_key(|breaker| breaker.state == "closed");
-    let mut table = Table::new();
-    table.load_style(NOTHING).set_header([
-        "UPSTREAM",
-        "STATE",
-        "FOR",
-        "NEXT PROBE",
-        "RUNNING",
-        "WAITING",
-        "WHY",
-    ]);
-    table.add_rows(breakers.iter().map(|breaker| row(breaker).map(|cell| printable(&cell))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    say!("{}", table.trim_fmt());
+    output::table(
+        ["UPSTREAM", "STATE", "FOR", "NEXT PROBE", "RUNNING", "WAITING", "WHY"],
+        breakers.iter().map(row),
+    );
+    let pipelines = pipelines?;
+    if !pipelines.is_empty() {
+        say!();
+        let header = ["PIPELINE", "STAGE", "QUEUED", "RUNNING", "PARKED", "DONE", "DEAD", "OLDEST"];
+        output::table(header, pipelines.iter().flat_map(pipeline_rows));
+    }
     Ok(())
 }
 
+fn pipeline_rows(pipeline: &PipelineView) -> impl Iterator<Item = [String; 8]> {
+    let name = format!("{}{}", pipeline.all.name, if pipeline.paused { " (paused)" } else { "" });
+    let oldest = Some(pipeline.oldest_event_age_seconds).filter(|&age| age > 0.0).map(span);
+    let mut on_first_row = Some((name, oldest.unwrap_or_default()));
+    pipeline.stages.iter().map(move |stage| {
+        let (name, oldest) = on_first_row.take().unwrap_or_default();
+        let [queued, running, parked, done, dead] =
+            [stage.queued, stage.running, stage.parked, stage.done, stage.dead]
+                .map(|it| it.to_string());
+        [name, stage.name.clone(), queued, running, parked, done, dead, oldest]
+    })
+}
+
 fn row(breaker: &BreakerView) -> [String; 7] {
-    let time = |seconds: Option<f64>| {
-        seconds.map(|seconds| {
-            humantime::format_duration(Duration::from_secs(seconds.ceil() as u64)).to_string()
-        })
-    };
+    let time = |seconds: Option<f64>| seconds.map(span);
     let why = match (&breaker.why, &breaker.last_error, time(breaker.throttled_for_seconds)) {
         (Some(why), Some(error), _) if breaker.state != "forced_open" => {
             format!("{why}; last error: {error}")

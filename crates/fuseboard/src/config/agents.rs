@@ -2,6 +2,7 @@ use super::{
     field::{Placed, entries, place},
     file::{self, File},
     nearest::unknown,
+    prompting,
     reader::Reader,
     values::Text,
 };
@@ -69,7 +70,13 @@ fn read_agent(
     }
     let fallback = keys.fallback.as_ref();
     let fixed = fallback.and_then(|fallback| fallback.fixed.as_ref()).zip(is_service);
+    let queue = fallback.and_then(|fallback| reader.get("queue", &fallback.queue)).unwrap_or(false);
+    if let Some((keys, _)) = fixed.filter(|_| queue) {
+        reader.warn(keys.at, "`static` always answers, so no call is left for `queue`");
+    }
     AgentPlan {
+        queue,
+        prompting: prompting::read(reader, keys, is_service == Some(true)),
         name: reader.name(name),
         upstreams,
         deadline,

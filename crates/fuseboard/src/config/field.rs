@@ -4,7 +4,10 @@ use super::values::Value;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{
     Deserialize, Deserializer,
-    de::{self, MapAccess, Visitor, value::MapAccessDeserializer},
+    de::{
+        self, MapAccess, SeqAccess, Visitor,
+        value::{MapAccessDeserializer, SeqAccessDeserializer},
+    },
 };
 use serde_saphyr::{Location, Spanned};
 use std::{borrow::Cow, collections::BTreeMap, fmt, marker::PhantomData};
@@ -29,6 +32,12 @@ pub struct Entries<T>(pub Vec<(Placed<String>, T)>);
 pub enum OffOr<T> {
     Off,
     On(T),
+}
+
+/// A name, or its longer form.
+pub enum TextOr<T> {
+    Text(String),
+    Long(T),
 }
 
 /// For keys where a blank, as an empty template variable leaves it, must not pass for the default.
@@ -105,6 +114,32 @@ impl<'de, T: Deserialize<'de>> Visitor<'de> for OffOr<T> {
     }
 }
 
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for TextOr<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::Text(String::new()))
+    }
+}
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for TextOr<T> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a name (in quotes, if it looks like a number)")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Self, E> {
+        Ok(Self::Text(text.into()))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
+        T::deserialize(MapAccessDeserializer::new(map)).map(Self::Long)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self, A::Error> {
+        T::deserialize(SeqAccessDeserializer::new(list)).map(Self::Long)
+    }
+}
+
 /// These wrappers have no name in the schema.
 macro_rules! inline_schema {
     ($wrapper:ident, $bound:ident, $schema:expr) => {
@@ -128,6 +163,9 @@ inline_schema!(Placed, JsonSchema, T::json_schema);
 inline_schema!(Entries, JsonSchema, BTreeMap::<String, T>::json_schema);
 inline_schema!(OffOr, JsonSchema, |generator| json_schema!({
     "anyOf": [{"enum": ["off", false]}, generator.subschema_for::<T>()]
+}));
+inline_schema!(TextOr, JsonSchema, |generator| json_schema!({
+    "anyOf": [{"type": "string"}, generator.subschema_for::<T>()]
 }));
 inline_schema!(
     Field,

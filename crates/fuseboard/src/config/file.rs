@@ -1,7 +1,7 @@
 //! The shape of the file. These doc comments are what editors show, through the schema.
 
 use super::{
-    field::{Entries, Field, OffOr, Placed, not_blank},
+    field::{Entries, Field, OffOr, Placed, TextOr, not_blank},
     values::{Address, Key, Text, Url},
 };
 use bytesize::ByteSize;
@@ -25,6 +25,11 @@ pub struct File {
     pub max_body: Option<Field<ByteSize>>,
     /// The memory for every agent's `fallback.cache` together. Default: 64MiB.
     pub max_cache: Option<Field<ByteSize>>,
+    /// The folder for events, relative to this file. Default: fuseboard-data.
+    #[serde(default, deserialize_with = "not_blank")]
+    pub store: Option<Field<Text>>,
+    /// The size of all unfinished events together; past it, new ones are refused. Default: 10GiB.
+    pub max_backlog: Option<Field<ByteSize>>,
     /// Callers' names and their keys. With none, every caller is let in.
     #[serde(default, deserialize_with = "not_blank")]
     pub keys: Option<Entries<Field<Key>>>,
@@ -41,6 +46,8 @@ pub struct File {
     pub upstreams: Option<Entries<Upstream>>,
     /// The names that callers use.
     pub agents: Option<Entries<Agent>>,
+    /// Stored events go through agents, one stage after another.
+    pub pipelines: Option<Entries<Pipeline>>,
 }
 
 /// An HTTP service, or one model at one provider.
@@ -156,6 +163,16 @@ pub struct Agent {
     pub stream: Option<Field<Streaming>>,
     /// The last resorts, for when no upstream answers.
     pub fallback: Option<Fallback>,
+    /// For a model: the limit on output tokens, sent when the caller names none.
+    pub max_tokens: Option<Field<u32>>,
+    /// For a model given a plain body: the system message.
+    pub system: Option<Field<Text>>,
+    /// For a model given a plain body: a Jinja template that sees input, event and stages.NAME.
+    pub prompt: Option<Field<Text>>,
+    /// For a model given a plain body: a JSON Schema that the answer must meet.
+    pub output_schema: Option<Placed<serde_json::Value>>,
+    /// For a model given a plain body: keep an answer that its token limit cut short. Default: false.
+    pub allow_truncated: Option<Field<bool>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -166,6 +183,8 @@ pub struct Fallback {
     /// Give this answer: `status` and `body` for a service, `text` for a model.
     #[serde(rename = "static")]
     pub fixed: Option<Placed<Static>>,
+    /// Under /agents/: store the call, answer 202, and make it when an upstream is back.
+    pub queue: Option<Field<bool>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -177,4 +196,51 @@ pub struct Static {
     pub body: Option<Placed<serde_json::Value>>,
     /// What the model is made to say.
     pub text: Option<Field<Text>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Pipeline {
+    /// Each is an agent's name, or `{agent, name, input}`.
+    pub stages: Vec<Placed<TextOr<Stage>>>,
+    /// Events in flight at each stage. Default: 32.
+    pub concurrency: Option<Field<u32>>,
+    /// How `exhausted` dead letters are replayed by themselves, or `off`.
+    pub redrive: Option<OffOr<Redrive>>,
+    /// Then an unfinished event becomes a dead letter. Default: 7d.
+    pub max_age: Option<Field<Duration>>,
+    /// How long a result, its history and its idempotency key are kept. Default: 7d.
+    pub keep_done: Option<Field<Duration>>,
+    /// Where each result is delivered.
+    pub to: Option<To>,
+}
+
+/// One name gives that body as it is. A list gives one JSON object, keyed by the names.
+pub type Input = Placed<TextOr<Vec<Field<Text>>>>;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Stage {
+    pub agent: Field<Text>,
+    /// Unique in its pipeline. Default: the agent's name.
+    pub name: Option<Field<Text>>,
+    /// Earlier stages, or `event`. Default: the previous stage's answer.
+    pub input: Option<Input>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct To {
+    pub agent: Field<Text>,
+    /// Stages, or `event`. Default: the result.
+    pub input: Option<Input>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Redrive {
+    /// Default: 5m.
+    pub every: Option<Field<Duration>>,
+    /// Default: 3.
+    pub times: Option<Field<u32>>,
 }

@@ -11,7 +11,7 @@ use serde_saphyr::Location;
 use std::net::{Ipv4Addr, SocketAddr};
 
 pub fn read(reader: &mut Reader, file: &File) -> (SocketAddr, SocketAddr, Keys) {
-    let (listen, admin) = (address(reader, "listen", &file.listen, 7070), admin(reader, file));
+    let (listen, admin) = (listen(reader, file), admin(reader, file));
     let mut keys = Keys { callers: Vec::new(), admin: admin_key(reader, file) };
     for (name, field) in entries(&file.keys) {
         let name = reader.name(name);
@@ -39,6 +39,14 @@ pub fn read(reader: &mut Reader, file: &File) -> (SocketAddr, SocketAddr, Keys) 
         reader.error(at, "`listen` and `admin` need ports of their own");
     }
     (listen, admin, keys)
+}
+
+pub fn listen(reader: &mut Reader, file: &File) -> SocketAddr {
+    address(reader, "listen", &file.listen, 7070)
+}
+
+pub fn first_key(reader: &mut Reader, file: &File) -> Option<String> {
+    entries(&file.keys).first().and_then(|(name, field)| key(reader, &name.value, field))
 }
 
 pub fn admin(reader: &mut Reader, file: &File) -> SocketAddr {

@@ -8,6 +8,8 @@ mod field;
 mod file;
 mod listeners;
 mod nearest;
+mod pipelines;
+mod prompting;
 mod reader;
 mod settings;
 mod syntax;
@@ -17,14 +19,19 @@ mod upstreams;
 mod values;
 
 pub use nearest::unknown;
+pub use values::duration;
 
 use crate::keys::Keys;
 use anyhow::{Context, bail};
 use bytesize::ByteSize;
 use file::File;
-use fuseboard_engine::plan::Plan;
+use fuseboard_engine::plan::{PipelinePlan, Plan};
 use reader::Reader;
-use std::{io::Read, net::SocketAddr, path::Path};
+use std::{
+    io::Read,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
 
 pub const STARTER: &str = include_str!("starter.yaml");
 
@@ -35,8 +42,21 @@ pub struct Config {
     pub admin: SocketAddr,
     pub keys: Keys,
     pub plan: Plan,
+    pub pipelines: Vec<PipelinePlan>,
+    pub store: StorePlan,
+    pub max_backlog: u64,
     pub warnings: Vec<String>,
 }
+
+pub enum StorePlan {
+    Folder(PathBuf),
+    /// The default folder, of a board that would keep only forced breakers there.
+    FolderIfPossible(PathBuf),
+    Memory,
+}
+
+/// How to reach one of a running board's ports.
+pub type Door = (SocketAddr, Option<String>);
 
 /// Looks up an environment variable.
 pub type Env<'a> = &'a dyn Fn(&str) -> Option<String>;
@@ -49,6 +69,8 @@ pub fn process_env(name: &str) -> Option<String> {
 pub struct Source {
     pub name: String,
     pub text: String,
+    /// What its paths are relative to.
+    pub folder: PathBuf,
 }
 
 impl Source {
@@ -63,7 +85,7 @@ impl Source {
         if text.len() as u64 > MAX_FILE.0 {
             bail!("{name} is larger than {MAX_FILE}");
         }
-        Ok(Self { name, text })
+        Ok(Self { name, text, folder: path.parent().map(Path::to_owned).unwrap_or_default() })
     }
 
     pub fn config(&self, env: Env) -> anyhow::Result<Config> {
@@ -71,26 +93,44 @@ impl Source {
         let (listen, admin, keys) = listeners::read(&mut reader, &file);
         let upstreams = upstreams::read(&mut reader, &file);
         let agents = agents::read(&mut reader, &file, &upstreams);
+        let pipelines = pipelines::read(&mut reader, &file, &agents);
+        let store = pipelines::store(&mut reader, &file, &self.folder, !pipelines.is_empty());
         let mut size = |key, field, default| {
             reader.get(key, field).unwrap_or(ByteSize::mib(default)).0 as usize
         };
         let (max_body, max_cache) =
             (size("max_body", &file.max_body, 32), size("max_cache", &file.max_cache, 64));
+        let max_backlog = size("max_backlog", &file.max_backlog, 10 * 1024) as u64;
         let plan = Plan { upstreams, agents, max_body, max_cache };
-        Ok(Config { listen, admin, keys, plan, warnings: reader.finish()? })
+        Ok(Config {
+            listen,
+            admin,
+            keys,
+            plan,
+            pipelines,
+            store,
+            max_backlog,
+            warnings: reader.finish()?,
+        })
     }
 
     /// The admin port's address, and its key unless the caller has one. Nothing else is expanded:
     /// the shell of someone on call does not hold the upstreams' keys.
-    pub fn admin(
-        &self,
-        env: Env,
-        key: Option<String>,
-    ) -> anyhow::Result<(SocketAddr, Option<String>)> {
+    pub fn admin(&self, env: Env, key: Option<String>) -> anyhow::Result<Door> {
         let (file, mut reader) = self.open(env)?;
         let found = (
             listeners::admin(&mut reader, &file),
             key.or_else(|| listeners::admin_key(&mut reader, &file)),
+        );
+        reader.finish().map(|_| found)
+    }
+
+    /// The same for the port for calls, with the first of the callers' keys.
+    pub fn calls(&self, env: Env, key: Option<String>) -> anyhow::Result<Door> {
+        let (file, mut reader) = self.open(env)?;
+        let found = (
+            listeners::listen(&mut reader, &file),
+            key.or_else(|| listeners::first_key(&mut reader, &file)),
         );
         reader.finish().map(|_| found)
     }

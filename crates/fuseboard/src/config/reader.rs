@@ -59,6 +59,15 @@ impl<'a> Reader<'a> {
         Some(limit)
     }
 
+    /// A number that makes no sense at zero.
+    pub fn count(&mut self, key: &str, field: &Option<Field<u32>>, most: u32) -> Option<u32> {
+        let count = self.get(key, field)?;
+        if !(1..=most).contains(&count) {
+            self.error(field.as_ref()?.text.at, format_args!("{key} must be from 1 to {most}"));
+        }
+        Some(count)
+    }
+
     /// Names appear in URLs, headers, logs and terminals.
     pub fn name(&mut self, name: &Placed<String>) -> String {
         let text = &name.value;

@@ -21,6 +21,8 @@ pub struct Settings {
     pub breaker: breaker::Config,
     pub retry: retry::Config,
     pub bulkhead: bulkhead::Config,
+    attempts: Option<u32>,
+    open_for: Option<Duration>,
     breaker_off: bool,
     retry_off: bool,
     rules: Rules,
@@ -55,12 +57,17 @@ impl Settings {
             );
         }
         match &keys.breaker {
-            Some(OffOr::Off) => (self.breaker, self.breaker_off) = (breaker::Config::off(), true),
+            Some(OffOr::Off) => {
+                (self.breaker, self.open_for, self.breaker_off) =
+                    (breaker::Config::off(), None, true)
+            }
             Some(OffOr::On(keys)) => self.overlay_breaker(reader, keys),
             None => {}
         }
         match &keys.retry {
-            Some(OffOr::Off) => (self.retry, self.retry_off) = (retry::Config::off(), true),
+            Some(OffOr::Off) => {
+                (self.retry, self.attempts, self.retry_off) = (retry::Config::off(), None, true)
+            }
             Some(OffOr::On(keys)) => self.overlay_retry(reader, keys),
             None => {}
         }
@@ -96,6 +103,7 @@ impl Settings {
         if let (Some(_), Some(at)) = (&keys.window, place(&keys.last_calls)) {
             reader.error(at, "`last_calls` takes the place of `window`; set one of them");
         }
+        self.open_for = reader.get("open_for", &keys.open_for).or(self.open_for);
         self.rules.consecutive |= keys.consecutive_failures.is_some();
         self.rules.failure_rate |= keys.failure_rate.is_some();
         self.rules.window = reader.get("window", &keys.window).or(self.rules.window);
@@ -115,6 +123,15 @@ impl Settings {
             .set("max_delay", &keys.max_delay, Config::max_delay)
             .set("jitter", &keys.jitter, Config::jitter)
             .set("budget", &keys.budget, Config::budget);
+        self.attempts = reader.get("attempts", &keys.attempts).or(self.attempts);
+    }
+
+    pub fn attempts(&self) -> u32 {
+        self.attempts.unwrap_or(if self.retry_off { 1 } else { 4 })
+    }
+
+    pub fn open_for(&self) -> Option<Duration> {
+        (!self.breaker_off).then(|| self.open_for.unwrap_or(Duration::from_secs(30)))
     }
 
     /// Whether timeouts come too far apart to fill the window, and no other rule would notice them.

@@ -28,3 +28,9 @@ agents:
       static: {status: 503, body: {error: the parser is down}}
   chat:                                 # base_url="http://127.0.0.1:7070/v1", model="chat"
     upstreams: [gpt-4o, local]
+    prompt: "Summarise: {{ input }}"    # when it is given a plain body, as by a pipeline
+
+# A pipeline stores each event, and takes it through its stages, across outages and restarts.
+pipelines:
+  documents:                            # fuseboard send documents *.pdf --wait
+    stages: [parser, chat]

@@ -7,18 +7,14 @@ use serde_saphyr::{Error, Location, MessageFormatter, UserMessageFormatter};
 /// Keys of features to come. They get no "did you mean".
 const NOT_BUILT: &[&str] = &[
     "alerts",
-    "allow_truncated",
     "budget",
+    "dead_letters",
+    "from",
     "hedge_after",
-    "max_backlog",
-    "max_tokens",
-    "output_schema",
-    "pipelines",
+    "kafka",
+    "max_cost_usd",
     "price",
-    "prompt",
-    "queue",
-    "store",
-    "system",
+    "triage",
 ];
 
 pub fn parse(source: &Source) -> anyhow::Result<File> {
@@ -79,6 +75,7 @@ fn misplaced(key: &str) -> Option<String> {
     let blocks =
         schema.get("definitions")?.as_object()?.iter().map(|(name, block)| match name.as_str() {
             "Agent" | "Upstream" => (format!("in an {}", name.to_lowercase()), block),
+            "Pipeline" | "Stage" => (format!("in a {}", name.to_lowercase()), block),
             _ => (format!("under `{}`", name.to_lowercase()), block),
         });
     let blocks = blocks.chain([("at the top level".into(), schema.as_value())]);

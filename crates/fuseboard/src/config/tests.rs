@@ -11,7 +11,7 @@ fn load(text: &str) -> Result<Config, String> {
             [("SECRET", "sk-hidden\n"), ("EMPTY", ""), ("TWO", "2"), ("YAML", "a: [b, ${TWO}")];
         vars.iter().find(|var| var.0 == name).map(|var| var.1.to_owned())
     };
-    Source { name: "f.yaml".into(), text: text.into() }
+    Source { name: "f.yaml".into(), text: text.into(), folder: "etc".into() }
         .config(&env)
         .map_err(|error| error.to_string())
 }
@@ -26,6 +26,10 @@ fn with_agent(keys: &str) -> String {
     format!(
         "upstreams: {{u: {{url: 'http://h'}}, model: {{api: openai}}}}\nagents:\n  a:\n    {keys}"
     )
+}
+
+fn with_pipeline(keys: &str) -> String {
+    with_top(&format!("pipelines:\n  p: {{{keys}}}"))
 }
 
 fn with_top(keys: &str) -> String {
@@ -120,7 +124,53 @@ fn a_mistake_is_reported_with_its_place_and_its_cause() {
         (with_top("keys: {a: k, b: k}"), "1:17: \"b\" has the same key as \"a\""),
         (with_top("keys: {\"\\e[2J\": k}"), "1:8: a name has 1 to 128 characters"),
         (with_top("defaults: {url: 'http://h'}"), "1:17: `url` belongs to one upstream"),
-        (with_top("store: data"), "1:1: `store` is not built yet"),
+        (with_top("store: redis://:pw@h"), "1:8: store: only a folder is built yet"),
+        (with_top("alerts: {}"), "1:1: `alerts` is not built yet"),
+        (
+            with_agent("{upstreams: [u], system: x}"),
+            "4:30: `system` is for an agent whose upstreams are models",
+        ),
+        (
+            with_agent("{upstreams: [model], prompt: '{{ inptu }}'}"),
+            "4:34: prompt: unknown variable \"inptu\"",
+        ),
+        (with_agent("{upstreams: [model], prompt: '{{ input'}"), "4:34: prompt: syntax error"),
+        (
+            with_agent("{upstreams: [model], output_schema: {type: objekt}}"),
+            "4:41: output_schema: ",
+        ),
+        (
+            with_agent("{upstreams: [model], output_schema: {$ref: 'http://127.0.0.1:1/s'}}"),
+            "4:41: output_schema: ",
+        ),
+        (with_pipeline("stages: [b]"), "2:16: unknown agent \"b\""),
+        (with_pipeline("stages: []"), "2:3: \"p\" needs at least one stage"),
+        (with_pipeline("stages: [a, a]"), "2:19: there is already a stage \"a\""),
+        (
+            with_pipeline("stages: [{agent: a, name: event}]"),
+            "2:33: a stage cannot be named \"event\"",
+        ),
+        (
+            with_pipeline("stages: [{agent: a, name: to}], to: {agent: a}"),
+            "2:51: there is already a stage \"to\"",
+        ),
+        (
+            with_pipeline("stages: [{agent: a, input: [event, a]}]"),
+            "2:42: unknown earlier stage \"a\"",
+        ),
+        (with_pipeline("stages: [{agent: a, inptu: event}]"), "did you mean \"input\"?"),
+        (with_pipeline("stages: [a], concurrency: 0"), "2:33: concurrency must be from 1 to 10000"),
+        (with_pipeline("stages: [a], to: {kafka: {}}"), "`kafka` is not built yet"),
+        (
+            with_agent(
+                "{upstreams: [model], prompt: '{{ stages.x }}'}\npipelines: {p: {stages: [a]}}",
+            ),
+            "5:26: the prompt of \"a\" reads stages.x",
+        ),
+        (
+            with_agent("{upstreams: [u], fallback: {queue: true}}\npipelines: {a: {stages: [a]}}"),
+            "5:13: the agent \"a\" queues its calls",
+        ),
         (String::new(), "1:1: there are no `agents`"),
     ] {
         let error = load(&text).err().unwrap_or_default();
@@ -193,6 +243,10 @@ agents: {a: {upstreams: [u, v]}}",
         [Verdict::Success, Verdict::Failed]
     );
     assert_eq!((&v.breaker, &v.retry), (&breaker::Config::off(), &retry::Config::off()));
+    assert_eq!(
+        [(u.attempts, u.open_for), (v.attempts, v.open_for)],
+        [(4, Some(millis(30_000))), (1, None)]
+    );
     let timeouts = Timeouts {
         connect: millis(5000),
         attempt: millis(2000),

@@ -93,6 +93,8 @@ fn read_upstream(
             idle: seconds(settings.idle_timeout, 60),
         },
         idempotent: settings.idempotent.unwrap_or(true),
+        attempts: settings.attempts(),
+        open_for: settings.open_for(),
         verdicts: settings.verdicts.into_iter().collect(),
         breaker: settings.breaker,
         retry: settings.retry,
@@ -120,7 +122,7 @@ fn read_headers(reader: &mut Reader, keys: &Upstream) -> HeaderMap {
 }
 
 fn add_header(reader: &mut Reader, headers: &mut HeaderMap, at: Location, name: &str, value: &str) {
-    let problem = match (name.parse::<HeaderName>(), value.parse::<HeaderValue>()) {
+    let problem = match (name.parse::<HeaderName>(), HeaderValue::from_bytes(value.as_bytes())) {
         (Err(_), _) => "a header's name is letters, digits and hyphens".into(),
         (Ok(name), Err(_)) => {
             format!("the value of {name} holds a line break or a control character")

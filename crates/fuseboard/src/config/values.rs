@@ -14,6 +14,11 @@ use std::{
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 const LARGEST: ByteSize = ByteSize::tib(1);
 
+/// A duration as the config takes it.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    Duration::read(text, text)
+}
+
 pub trait Value: Sized {
     /// `written` is `text` before its variables were expanded. An error may quote it, but never
     /// `text`, and neither if it could be a secret.

@@ -1,105 +1,129 @@
-//! The `listen` port: routes a request to an agent, and gives its reply to the caller.
+//! The `listen` port: routes a request to an agent or a pipeline, and gives the reply to the caller.
 
-mod intake;
+mod events;
 mod reply;
 
 use crate::{
-    keys::Keys,
+    app::App,
+    config::unknown,
+    intake::{confined, read_body},
     respond::{self, Dialect},
 };
-use fuseboard_engine::{Agent, Board, Call, Code, Error, Payload};
+use bytes::Bytes;
+use fuseboard_engine::{Agent, Call, Code, Error, Payload, body};
 use fuseboard_llm::openai::{self, ChatRequest};
-use http::{Method, Request, Response};
+use fuseboard_store::Bodies;
+use http::{Method, Request, Response, request::Parts};
 use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 use reply::ReplyBody;
-use std::{convert::Infallible, sync::Arc};
+use std::{borrow::Cow, convert::Infallible, sync::Arc};
 
-const ROUTES: &str =
-    "this port serves /agents/{agent}, POST /v1/chat/completions and GET /v1/models";
-
-pub struct Gateway {
-    pub board: Arc<Board>,
-    pub keys: Arc<Keys>,
-    pub max_body: usize,
-}
+const ROUTES: &str = "this port serves /agents/{agent}, POST /v1/chat/completions, GET /v1/models, \
+    POST /pipelines/{pipeline}/events and GET /events/{id}";
 
 enum Routed<'a> {
     Call(&'a Arc<Agent>, Call),
-    Json(serde_json::Value),
+    Answered(Response<Bytes>),
 }
 
-impl Gateway {
-    pub async fn handle(
-        self: Arc<Self>,
-        request: Request<Incoming>,
-    ) -> Result<Response<ReplyBody>, Infallible> {
-        let dialect =
-            if request.uri().path().starts_with("/v1/") { Dialect::OpenAi } else { Dialect::Plain };
-        let (agent, call) = match self.route(request).await {
-            Ok(Routed::Call(agent, call)) => (agent, call),
-            Ok(Routed::Json(json)) => return Ok(reply::whole(respond::json(&json))),
-            Err(error) => {
-                tracing::debug!(code = error.code.as_str(), "request refused");
-                return Ok(reply::whole(respond::error(dialect, &error)));
-            }
-        };
-        Ok(reply::to_response(dialect, agent.call(call).await))
-    }
+pub async fn handle(
+    app: Arc<App>,
+    request: Request<Incoming>,
+) -> Result<Response<ReplyBody>, Infallible> {
+    let dialect =
+        if request.uri().path().starts_with("/v1/") { Dialect::OpenAi } else { Dialect::Plain };
+    let (agent, call) = match route(&app, request).await {
+        Ok(Routed::Call(agent, call)) => (agent, call),
+        Ok(Routed::Answered(response)) => return Ok(reply::whole(response)),
+        Err(error) => {
+            tracing::debug!(code = error.code.as_str(), "request refused");
+            return Ok(reply::whole(respond::error(dialect, &error)));
+        }
+    };
+    Ok(reply::to_response(dialect, agent.call(call, &app.pipelines).await))
+}
 
-    async fn route(&self, request: Request<Incoming>) -> Result<Routed<'_>, Error> {
-        let (mut head, body) = request.into_parts();
-        let caller = self.keys.admit_caller(&mut head.headers)?;
-        let (agent, payload) = match (&head.method, head.uri.path()) {
-            (&Method::POST, "/v1/chat/completions") => {
-                let body = intake::read_body(body, self.max_body).await?;
-                let chat =
-                    ChatRequest::parse(body).map_err(|problem| Code::BadRequest.with(problem))?;
-                (self.model(chat.model())?, Payload::Chat(chat))
-            }
-            (&Method::GET, "/v1/models") => {
-                let names =
-                    self.board.agents().filter(|agent| agent.is_model()).map(|agent| agent.name());
-                return Ok(Routed::Json(openai::write::models(names)));
-            }
-            (method, path) => {
-                if let (&Method::GET, Some(name)) = (method, path.strip_prefix("/v1/models/")) {
-                    let agent = self.model(&percent_decode_str(name).decode_utf8_lossy())?;
-                    return Ok(Routed::Json(openai::write::model(agent.name())));
-                }
-                let rest =
-                    path.strip_prefix("/agents/").ok_or_else(|| Code::NotFound.with(ROUTES))?;
-                let (name, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-                let agent = self.service(&percent_decode_str(name).decode_utf8_lossy())?;
-                let (path, query) =
-                    (intake::confined(path)?.to_owned(), head.uri.query().map(str::to_owned));
-                let body = intake::read_body(body, self.max_body).await?;
-                (agent, Payload::Service { method: method.clone(), path, query, body })
-            }
-        };
-        Ok(Routed::Call(agent, Call::new(caller, head.headers, payload)))
-    }
+async fn route(app: &App, request: Request<Incoming>) -> Result<Routed<'_>, Error> {
+    let (mut head, body) = request.into_parts();
+    let caller = app.keys.admit_caller(&mut head.headers)?;
+    let (agent, payload) = if head.method == Method::POST
+        && head.uri.path() == "/v1/chat/completions"
+    {
+        let chat = ChatRequest::parse(read_body(body, app.max_body).await?)
+            .map_err(|problem| Code::BadRequest.with(problem))?;
+        (model(app, chat.model())?, Payload::Chat(chat))
+    } else if let Some(rest) = head.uri.path().strip_prefix("/agents/") {
+        let (name, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
+        let (agent, path) = (agent(app, &decoded(name))?, confined(path)?);
+        (agent, plain_payload(app, agent, &head, path, read_body(body, app.max_body).await?)?)
+    } else {
+        // Boxed, so that calls do not carry the state of these rarer routes.
+        return Box::pin(answer(app, caller.as_deref(), &head, body)).await.map(Routed::Answered);
+    };
+    Ok(Routed::Call(agent, Call::new(caller, head.headers, payload)))
+}
 
-    fn model(&self, name: &str) -> Result<&Arc<Agent>, Error> {
-        let wrong_kind =
-            || Code::BadRequest.with(format!("{name:?} is a service; call it under /agents/"));
-        Some(self.agent(name)?).filter(|agent| agent.is_model()).ok_or_else(wrong_kind)
+fn plain_payload(
+    app: &App,
+    agent: &Agent,
+    head: &Parts,
+    path: &str,
+    body: Bytes,
+) -> Result<Payload, Error> {
+    if !agent.is_model() {
+        let (method, query) = (head.method.clone(), head.uri.query().map(str::to_owned));
+        return Ok(Payload::Service { method, path: path.into(), query, body });
     }
+    if head.method != Method::POST || path.len() > 1 {
+        let ways = "POST its input here with no further path, or call it at /v1/chat/completions";
+        return Err(Code::BadRequest.with(format!("{:?} is a model; {ways}", agent.name())));
+    }
+    let input = body::described(body, &head.headers);
+    agent
+        .prompt(input, &Bodies::new(), app.max_body)
+        .map_err(|problem| Code::BadRequest.with(problem))
+}
 
-    fn service(&self, name: &str) -> Result<&Arc<Agent>, Error> {
-        let wrong_kind = || {
-            Code::BadRequest.with(format!("{name:?} is a model; call it at /v1/chat/completions"))
-        };
-        Some(self.agent(name)?).filter(|agent| !agent.is_model()).ok_or_else(wrong_kind)
+/// The routes that call no agent.
+async fn answer(
+    app: &App,
+    caller: Option<&str>,
+    head: &Parts,
+    body: Incoming,
+) -> Result<Response<Bytes>, Error> {
+    let segments: Vec<_> = head.uri.path().split('/').skip(1).collect();
+    match (&head.method, &segments[..]) {
+        (&Method::GET, ["v1", "models"]) => {
+            let names =
+                app.board.agents().filter(|agent| agent.is_model()).map(|agent| agent.name());
+            Ok(respond::json(&openai::write::models(names)))
+        }
+        (&Method::GET, ["v1", "models", name @ ..]) => {
+            Ok(respond::json(&openai::write::model(model(app, &decoded(&name.join("/")))?.name())))
+        }
+        (&Method::POST, ["pipelines", name, "events"]) => {
+            events::accept(app, &decoded(name), caller, head, body).await
+        }
+        (&Method::GET, ["events", id]) => events::show(app, id, head.uri.query()).await,
+        (&Method::GET, ["events", id, "result"]) => {
+            app.pipelines.result(id).await.map(respond::stored)
+        }
+        _ => Err(Code::NotFound.with(ROUTES)),
     }
+}
 
-    fn agent(&self, name: &str) -> Result<&Arc<Agent>, Error> {
-        self.board.agent(name).ok_or_else(|| {
-            Code::NotFound.with(crate::config::unknown(
-                "agent",
-                name,
-                self.board.agents().map(|agent| agent.name()),
-            ))
-        })
-    }
+fn decoded(segment: &str) -> Cow<'_, str> {
+    percent_decode_str(segment).decode_utf8_lossy()
+}
+
+fn model<'a>(app: &'a App, name: &str) -> Result<&'a Arc<Agent>, Error> {
+    let wrong_kind =
+        || Code::BadRequest.with(format!("{name:?} is a service; call it under /agents/"));
+    Some(agent(app, name)?).filter(|agent| agent.is_model()).ok_or_else(wrong_kind)
+}
+
+fn agent<'a>(app: &'a App, name: &str) -> Result<&'a Arc<Agent>, Error> {
+    let names = || app.board.agents().map(|agent| agent.name());
+    app.board.agent(name).ok_or_else(|| Code::NotFound.with(unknown("agent", name, names())))
 }

@@ -38,6 +38,7 @@ fn labelled(source: &Source, answer: Response<Body>) -> Response<ReplyBody> {
             head.headers.insert(UPSTREAM, upstream.name_header().clone())
         }
         Source::Cache => head.headers.insert(FALLBACK, HeaderValue::from_static("cache")),
+        Source::Queue => head.headers.insert(FALLBACK, HeaderValue::from_static("queue")),
         Source::Static => head.headers.insert(FALLBACK, HeaderValue::from_static("static")),
     };
     // The board has made every attempt worth making; an SDK's own retries would multiply them.

@@ -13,7 +13,10 @@ fn init_writes_a_file_that_serves_and_overwrites_nothing() {
     let command = |name| run(fuseboard(folder.path()).arg(name));
     assert!(matches!(command("check"), (2, said) if said.contains("fuseboard init")));
     assert_eq!([command("init").0, command("init").0], [0, 2]);
-    assert_eq!(command("check"), (0, "fuseboard.yaml is valid: 3 upstreams, 2 agents\n".into()));
+    assert_eq!(
+        command("check"),
+        (0, "fuseboard.yaml is valid: 3 upstreams, 2 agents, 1 pipeline\n".into())
+    );
 
     let starter = fs::read_to_string(folder.path().join("fuseboard.yaml")).unwrap();
     let service = Service::answering(200, "parsed");
@@ -126,6 +129,11 @@ fn the_demo_counts_what_the_board_saved() {
     assert_eq!(
         (row("got the fallback"), row("Translations done")),
         (vec![0, 1000], vec![1000, 1000])
+    );
+    assert!(
+        said.contains("100 done, 199 parked, 1 dead, 0 lost")
+            && said.contains("300 done,   0 parked, 0 dead, 0 lost"),
+        "{said}"
     );
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
 }

@@ -12,7 +12,9 @@ fn page(name: &str) -> String {
 fn every_config_shown_is_valid() {
     let folder = tempfile::tempdir().unwrap();
     let pages =
-        ["README.md", "docs/config.md", "docs/calls.md", "docs/operating.md"].map(page).concat();
+        ["README.md", "docs/config.md", "docs/calls.md", "docs/pipelines.md", "docs/operating.md"]
+            .map(page)
+            .concat();
     let configs: Vec<_> =
         pages.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     assert!(configs.len() >= 2);

@@ -58,7 +58,7 @@ fn hop_by_hop_headers_stop_here_and_others_pass() {
         let headers = "connection: x-theirs\r\nx-theirs: 1\r\nkeep-alive: timeout=5\r\nset-cookie: a=1\r\nset-cookie: b=2\r\n";
         reply(wire, 200, headers, b"ok")
     });
-    let board = Board::before(&service, "headers: {x-tenant: ours}");
+    let board = Board::before(&service, "headers: {x-tenant: à nous}");
     let answer = board.raw(
         "POST /agents/a HTTP/1.1\r\nhost: board\r\nconnection: close, x-mine\r\nx-mine: 1\r\nte: trailers\r\nupgrade: h2c\r\n\
          proxy-authorization: p\r\nexpect: 100-continue\r\nx-tenant: theirs\r\nx-kept: 1\r\nx-kept: 2\r\n\
@@ -73,7 +73,7 @@ fn hop_by_hop_headers_stop_here_and_others_pass() {
     );
     assert_eq!(
         (request.header("host"), request.header("x-tenant")),
-        (service.url.strip_prefix("http://"), Some("ours"))
+        (service.url.strip_prefix("http://"), Some("à nous"))
     );
     assert_eq!(request.body, b"abc");
     assert!(answer.contains("set-cookie: a=1\r\nset-cookie: b=2"), "{answer}");

@@ -6,6 +6,7 @@ use std::{
     net::TcpStream,
     path::Path,
     process::{Child, Command},
+    sync::Arc,
 };
 use tempfile::TempDir;
 
@@ -27,7 +28,7 @@ pub fn run(command: &mut Command) -> (i32, String) {
 pub struct Board {
     pub calls: String,
     pub admin: String,
-    pub folder: TempDir,
+    pub folder: Arc<TempDir>,
     pub process: Child,
     client: ureq::Agent,
 }
@@ -49,7 +50,36 @@ impl Board {
     }
 
     pub fn start_with(yaml: &str, env: &[(&str, &str)]) -> Self {
-        let folder = tempfile::tempdir().unwrap();
+        Self::start_in(Arc::new(tempfile::tempdir().unwrap()), yaml, env)
+    }
+
+    /// A pipeline `p` with these further keys, whose stages `a`, `b` and so on each call one service.
+    pub fn config(services: &[&Service], upstream_keys: &str, pipeline_keys: &str) -> String {
+        let each = |entry: &dyn Fn(char, &str) -> String| {
+            ('a'..)
+                .zip(services)
+                .map(|(name, service)| entry(name, &service.url))
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        let upstreams = each(&|name, url| format!("{name}: {{url: '{url}', {upstream_keys}}}"));
+        let (agents, stages) = (
+            each(&|name, _| format!("{name}: {{upstreams: [{name}]}}")),
+            each(&|name, _| name.into()),
+        );
+        format!(
+            "upstreams: {{{upstreams}}}\nagents: {{{agents}}}\npipelines: {{p: {{stages: [{stages}], {pipeline_keys}}}}}\n"
+        )
+    }
+
+    /// After `kill -9`, if it is still running.
+    pub fn restart(self, yaml: &str) -> Self {
+        let folder = self.folder.clone();
+        drop(self);
+        Self::start_in(folder, yaml, &[])
+    }
+
+    pub fn start_in(folder: Arc<TempDir>, yaml: &str, env: &[(&str, &str)]) -> Self {
         let (config, log) = (folder.path().join("fuseboard.yaml"), folder.path().join("log"));
         fs::write(&config, format!("listen: 127.0.0.1:0\nadmin: 127.0.0.1:0\n{yaml}")).unwrap();
         let mut serve = fuseboard(folder.path());
@@ -106,14 +136,52 @@ impl Board {
         self.send_to(&self.admin, line, headers, b"")
     }
 
-    fn send_to(&self, address: &str, line: &str, headers: &[(&str, &str)], body: &[u8]) -> Answer {
+    /// Returns the id of a new event in the pipeline `p`.
+    pub fn event(&self, headers: &[(&str, &str)], body: &[u8]) -> String {
+        let answer = self.send("POST /pipelines/p/events", headers, body);
+        assert_eq!(answer.status(), 202, "{}", answer.text());
+        answer.json()["id"].as_str().unwrap().into()
+    }
+
+    pub fn ended(&self, id: &str) -> Value {
+        self.get(&format!("/events/{id}?wait=25s")).json()
+    }
+
+    /// Of the first pipeline.
+    pub fn count(&self, state: &str) -> u64 {
+        self.ask_admin("GET /api/pipelines", &[]).json()[0][state].as_u64().unwrap()
+    }
+
+    /// The words of `line` are the arguments.
+    pub fn command(&self, line: &str) -> (i32, String) {
+        run(fuseboard(self.folder.path()).args(line.split(' ')))
+    }
+
+    pub fn send_to(
+        &self,
+        address: &str,
+        line: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Answer {
+        self.try_send(address, line, headers, body).unwrap()
+    }
+
+    pub fn try_send(
+        &self,
+        address: &str,
+        line: &str,
+        headers: &[(&str, &str)],
+        body: &[u8],
+    ) -> Result<Answer, ureq::Error> {
         let (method, path) = line.split_once(' ').unwrap();
         let request =
             http::Request::builder().method(method).uri(format!("http://{address}{path}"));
-        let request =
-            headers.iter().fold(request, |request, &(name, value)| request.header(name, value));
-        let answer = self.client.run(request.body(body).unwrap()).unwrap();
-        Answer(answer.map(|mut body| body.with_config().read_to_vec().unwrap()))
+        let request = headers
+            .iter()
+            .fold(request, |request, &(name, value)| request.header(name, value.as_bytes()));
+        let (head, mut body) = self.client.run(request.body(body).unwrap())?.into_parts();
+        Ok(Answer(http::Response::from_parts(head, body.with_config().read_to_vec()?)))
     }
 
     /// Sends bytes as they are, and leaves the connection open.

@@ -41,6 +41,18 @@ impl Service {
         Self::start(move |_, wire| reply(wire, status, "", body.as_bytes()))
     }
 
+    /// Answers with what it was sent, but refuses anything that holds `bad`.
+    pub fn echoing() -> Self {
+        Self::start(|request, wire| {
+            if String::from_utf8_lossy(&request.body).contains("bad") {
+                return reply(wire, 422, "", b"\x1b[2Jcannot read it");
+            }
+            let content_type =
+                request.header("content-type").map(|it| format!("content-type: {it}\r\n"));
+            reply(wire, 200, &content_type.unwrap_or_default(), &request.body)
+        })
+    }
+
     pub fn start_with(
         tls: Option<Arc<rustls::ServerConfig>>,
         handle: impl Fn(&Request, &mut dyn Wire) -> bool + Send + Sync + 'static,

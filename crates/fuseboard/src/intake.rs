@@ -4,14 +4,17 @@ use bytes::Bytes;
 use bytesize::ByteSize;
 use fuseboard_engine::{Code, Error, body::Held, root_cause};
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 use percent_encoding::percent_decode_str;
 use std::{borrow::Cow, time::Duration};
 
 const BODY_SILENCE: Duration = Duration::from_secs(60);
 
 /// A body is held whole, so that it can be sent again.
-pub async fn read_body(mut body: Incoming, max_body: usize) -> Result<Bytes, Error> {
+pub async fn read_body<B>(mut body: B, max_body: usize) -> Result<Bytes, Error>
+where
+    B: Body<Data = Bytes, Error: std::error::Error + 'static> + Unpin,
+{
     let too_large = || {
         Code::TooLarge
             .with(format!("the body is larger than max_body ({})", ByteSize(max_body as u64)))

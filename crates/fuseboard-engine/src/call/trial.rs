@@ -1,0 +1,262 @@
+//! One run of an event, and whether its failures are an outage's or its own.
+//!
+//! An event that reached an upstream and failed there is a *suspect* there.
+//!
+//! - A suspect's failure is neutral to the breaker, unless the request never left. Its success counts.
+//! - While the breaker is half-open, suspects go one at a time, once per `open_for` until one succeeds.
+//! - A failure spends an attempt only if the request left, and either the breaker stayed closed or
+//!   another call has succeeded since the event last failed. With no breaker, every failure spends one.
+
+use super::{attempt::Attempted, failures::deadline_error, walk::Served};
+use crate::{Agent, Clock, Upstream, clock::millis};
+use bytes::Bytes;
+use fuseboard_core::{
+    Judgement, Verdict,
+    breaker::{Outcome, State},
+    policy::{Attempts, Refusal},
+};
+use fuseboard_store::Millis;
+use http::{Response, header};
+use serde::{Deserialize, Serialize};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use tokio::time::Instant;
+
+/// Of an upstream's own words.
+const LONGEST_ERROR: usize = 4096;
+/// The least that an event waits after a run that could send nothing.
+const TURNED_AWAY_WAIT: Duration = Duration::from_secs(1);
+
+/// How an event stands at one upstream, in its present stage. It is stored with the event.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+pub(crate) struct Standing {
+    pub(crate) spent: u32,
+    /// Spent or not. The backoff follows these.
+    pub(crate) failures: u32,
+    /// Set for a suspect.
+    pub(crate) failed_at: Option<Millis>,
+    pub(crate) unsuitable: bool,
+}
+
+pub(crate) type Standings = BTreeMap<String, Standing>;
+
+pub(crate) struct Tried {
+    pub(crate) at: Millis,
+    pub(crate) took: Millis,
+    pub(crate) upstream: String,
+    pub(crate) verdict: Verdict,
+    pub(crate) status: Option<u16>,
+    pub(crate) error: Option<String>,
+    /// False for a failure that was put down to an outage.
+    pub(crate) counted: bool,
+}
+
+pub(crate) enum Ending {
+    Answered(Response<Bytes>),
+    Rejected,
+    InDoubt,
+    /// At this upstream.
+    Exhausted(String),
+    Later(Duration),
+}
+
+pub(super) struct Trial {
+    standings: Standings,
+    clock: Clock,
+    tried: Vec<Tried>,
+    in_flight: Option<InFlight>,
+    /// The soonest retry at an upstream whose breaker is closed.
+    retry_in: Option<Duration>,
+}
+
+struct InFlight {
+    upstream: Arc<Upstream>,
+    began: Instant,
+    was_closed: bool,
+}
+
+impl Standing {
+    fn is_used_up(&self, upstream: &Upstream) -> bool {
+        self.spent >= upstream.plan.attempts
+    }
+}
+
+fn is_closed(upstream: &Upstream) -> bool {
+    upstream.breaker().state() == State::Closed
+}
+
+impl Trial {
+    pub(super) fn new(standings: Standings, clock: Clock) -> Self {
+        Self { standings, clock, tried: Vec::new(), in_flight: None, retry_in: None }
+    }
+
+    /// How the event may go to this upstream now, if at all.
+    pub(super) fn approach<'a>(
+        &self,
+        upstream: &Upstream,
+        attempts: Attempts<'a>,
+    ) -> Option<Attempts<'a>> {
+        let standing = self.standing(upstream);
+        if standing.unsuitable
+            || standing.is_used_up(upstream)
+            || upstream.policy.throttled_for().is_some()
+        {
+            return None;
+        }
+        if standing.failed_at.is_none() {
+            return Some(attempts);
+        }
+        let has_turn = || upstream.signs.take_suspects_turn(upstream.plan.timeouts.attempt);
+        (upstream.breaker().state() != State::HalfOpen || has_turn()).then(|| attempts.suspect())
+    }
+
+    pub(super) fn begin(&mut self, upstream: &Arc<Upstream>) {
+        self.in_flight = Some(InFlight {
+            upstream: upstream.clone(),
+            began: Instant::now(),
+            was_closed: is_closed(upstream),
+        });
+    }
+
+    /// Returns whether the event is to wait for this upstream, and not go on to the next.
+    pub(super) fn end(&mut self, attempted: &Attempted) -> bool {
+        let Some(attempt) = self.in_flight.take() else { return false };
+        match attempted {
+            Attempted::Streaming(_) => false,
+            Attempted::Faulted(judgement, fault) => self.note(
+                &attempt,
+                *judgement,
+                None,
+                Some(fault.to_error(attempt.upstream.name()).message),
+            ),
+            Attempted::Answered(judgement, answer) => {
+                let status = answer.status();
+                // The work was not done, and an empty result would hide that.
+                let redirected = matches!(status.as_u16(), 301 | 302 | 307 | 308)
+                    && attempt.upstream.configured_verdict(status).is_none();
+                let judgement = if redirected { Verdict::Rejected.into() } else { *judgement };
+                let error = (judgement.verdict != Verdict::Success)
+                    .then(|| describe(attempt.upstream.name(), answer));
+                self.note(&attempt, judgement, Some(status.as_u16()), error)
+            }
+        }
+    }
+
+    pub(super) fn out_of_time(&mut self, deadline: Duration) {
+        if let Some(attempt) = self.in_flight.take() {
+            let error = deadline_error(attempt.upstream.name(), deadline).message;
+            self.note(&attempt, Verdict::Timeout.into(), None, Some(error));
+        }
+    }
+
+    fn note(
+        &mut self,
+        attempt: &InFlight,
+        judgement: Judgement,
+        status: Option<u16>,
+        error: Option<String>,
+    ) -> bool {
+        let InFlight { upstream, began, was_closed } = attempt;
+        let (verdict, failed) = (judgement.verdict, judgement.outcome() == Outcome::Failure);
+        let standing = self.standings.entry(upstream.name().into()).or_default();
+        if !was_closed && standing.failed_at.is_some() {
+            let pause =
+                upstream.plan.open_for.filter(|_| verdict != Verdict::Success).unwrap_or_default();
+            upstream.signs.set_suspects_turn(*began + pause);
+        }
+        let stayed_closed = *was_closed && is_closed(upstream);
+        let last_served = upstream.signs.last_served().map(|served| self.clock.at(served));
+        let others_served = standing.failed_at.is_some() && last_served > standing.failed_at;
+        let spends = failed
+            && (upstream.plan.open_for.is_none()
+                || judgement.sent && (stayed_closed || others_served));
+        if spends {
+            standing.spent =
+                if judgement.may_retry { standing.spent + 1 } else { upstream.plan.attempts };
+        }
+        if failed && judgement.sent {
+            standing.failed_at = Some(self.clock.now());
+        }
+        standing.failures += u32::from(failed);
+        standing.unsuitable = verdict == Verdict::Unsuitable;
+        let retries = failed && stayed_closed && !standing.is_used_up(upstream);
+        if retries {
+            let wait = upstream.policy.attempts().defer(standing.failures, judgement.hint);
+            self.retry_in = Some(self.retry_in.map_or(wait, |other| other.min(wait)));
+        }
+        let counted = spends || !(failed || verdict == Verdict::Throttled);
+        let (at, took) = (self.clock.at(*began), millis(began.elapsed()));
+        self.tried.push(Tried {
+            at,
+            took,
+            upstream: upstream.name().into(),
+            verdict,
+            status,
+            error,
+            counted,
+        });
+        retries && verdict != Verdict::Timeout
+    }
+
+    pub(super) fn conclude(
+        self,
+        agent: &Agent,
+        served: Option<(&Arc<Upstream>, Served)>,
+        in_doubt: bool,
+        standings: &mut Standings,
+    ) -> (Ending, Vec<Tried>) {
+        let ending = match (served, self.tried.last().map(|last| last.verdict)) {
+            (Some((_, Served::Whole(_, answer))), Some(Verdict::Success)) => {
+                Ending::Answered(answer)
+            }
+            (Some(_), _) => Ending::Rejected,
+            (None, _) if in_doubt => Ending::InDoubt,
+            (None, _) => self.unanswered(agent),
+        };
+        *standings = self.standings;
+        (ending, self.tried)
+    }
+
+    fn unanswered(&self, agent: &Agent) -> Ending {
+        let suitable =
+            agent.upstreams.iter().filter(|upstream| !self.standing(upstream).unsuitable);
+        let (used_up, left): (Vec<_>, Vec<_>) =
+            suitable.partition(|upstream| self.standing(upstream).is_used_up(upstream));
+        match used_up.first() {
+            None if left.is_empty() => return Ending::Rejected,
+            Some(upstream) if !left.iter().any(|other| is_closed(other)) => {
+                return Ending::Exhausted(upstream.name().into());
+            }
+            _ => {}
+        }
+        let least = if self.tried.is_empty() { TURNED_AWAY_WAIT } else { Duration::ZERO };
+        Ending::Later(self.retry_in.unwrap_or_else(|| {
+            // While no upstream is available the whole stage is parked, so the event needs no time of
+            // its own. It does if the stage can use an upstream that the event cannot.
+            let waits_alone = left.len() < agent.upstreams.len();
+            let soonest =
+                left.iter().map(|upstream| available_in(upstream)).min().filter(|_| waits_alone);
+            soonest.unwrap_or_default().max(least)
+        }))
+    }
+
+    fn standing(&self, upstream: &Upstream) -> Standing {
+        self.standings.get(upstream.name()).cloned().unwrap_or_default()
+    }
+}
+
+fn available_in(upstream: &Upstream) -> Duration {
+    match upstream.policy.available_in() {
+        Ok(wait) | Err(Refusal::Throttled { retry_after: wait, .. }) => wait,
+        Err(Refusal::CircuitOpen(refused)) => refused.retry_after,
+        Err(_) => Duration::ZERO,
+    }
+}
+
+fn describe(upstream: &str, answer: &Response<Bytes>) -> String {
+    let location =
+        answer.headers().get(header::LOCATION).filter(|_| answer.status().is_redirection());
+    let said = location.map_or(&answer.body()[..], |location| location.as_bytes());
+    let said = String::from_utf8_lossy(&said[..said.len().min(LONGEST_ERROR)]);
+    let separator = if said.trim().is_empty() { "" } else { ": " };
+    format!("{upstream}: status {}{separator}{}", answer.status().as_u16(), said.trim())
+}

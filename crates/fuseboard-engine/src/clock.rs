@@ -1,0 +1,40 @@
+use fuseboard_store::Millis;
+use std::time::{Duration, UNIX_EPOCH};
+use tokio::time::Instant;
+
+/// The time that is stored with events. It never runs backwards within a process.
+#[derive(Clone, Copy, Debug)]
+pub struct Clock {
+    origin: Millis,
+    started: Instant,
+    follows_system: bool,
+}
+
+impl Clock {
+    pub fn system() -> Self {
+        Self { follows_system: true, ..Self::simulated(system_time()) }
+    }
+
+    /// Moves only with tokio's clock, which a test can pause.
+    pub fn simulated(origin: Millis) -> Self {
+        Self { origin, started: Instant::now(), follows_system: false }
+    }
+
+    pub(crate) fn now(&self) -> Millis {
+        let steady = self.origin + millis(self.started.elapsed());
+        // The steady clock stands still while a machine sleeps.
+        if self.follows_system { steady.max(system_time()) } else { steady }
+    }
+
+    pub(crate) fn at(&self, instant: Instant) -> Millis {
+        self.now() - millis(instant.elapsed())
+    }
+}
+
+fn system_time() -> Millis {
+    millis(UNIX_EPOCH.elapsed().unwrap_or_default())
+}
+
+pub(crate) fn millis(duration: Duration) -> Millis {
+    duration.as_millis().try_into().unwrap_or(Millis::MAX)
+}

@@ -1,0 +1,112 @@
+//! What a person can do to events.
+
+use super::{Pipelines, Query, Shown, moves::Moving, scheduler::Request, upkeep::PAGE};
+use crate::{Code, Error};
+use fuseboard_store::{Body, Event, Filter, Move, Scan, State, Switch};
+
+impl Pipelines {
+    /// It takes effect even if it cannot be stored: a failing disk must not keep a breaker closed.
+    pub async fn set(&self, switch: Switch, on: bool) -> Result<(), Error> {
+        self.put_into_effect(&switch, on);
+        self.ask(|reply| Request::Switch(switch, on, reply)).await.map_err(|error| {
+            error.code.with(format!("it is in effect, but will not outlast a restart: {error}"))
+        })
+    }
+
+    /// `edit` takes the place of the failed stage's input.
+    pub async fn replay_one(&self, id: &str, edit: Option<Body>) -> Result<(), Error> {
+        let dead = self.dead_letter(id).await?;
+        let edit = match edit {
+            Some(new) => {
+                let old = self.body(id, &dead.input).await?;
+                Some((
+                    old.clone(),
+                    Body { content_type: new.content_type.or(old.content_type), ..new },
+                ))
+            }
+            None => None,
+        };
+        self.move_dead_letter(Moving::new(dead, self.clock.now()).replay(edit)).await
+    }
+
+    pub async fn discard_one(&self, id: &str) -> Result<(), Error> {
+        let dead = self.dead_letter(id).await?;
+        self.move_dead_letter(Moving::new(dead, self.clock.now()).discard()).await
+    }
+
+    pub async fn replay(&self, query: Query, dry_run: bool) -> Result<u64, Error> {
+        let filter = self.filter(Query { state: Some(Shown::Dead), ..query }).await?;
+        if dry_run {
+            Ok(self.store.count(filter).await?)
+        } else {
+            self.move_matching(filter, |dead| dead.replay(None)).await
+        }
+    }
+
+    /// Drops dead letters and unfinished events. A run in flight goes on, but its answer is ignored.
+    pub async fn discard(&self, query: Query, dry_run: bool) -> Result<u64, Error> {
+        let mut filter = self.filter(query).await?;
+        match filter.states[..] {
+            [] => filter.states = vec![State::Waiting, State::Running, State::Dead],
+            [State::Done | State::Discarded] => {
+                return Err(Code::BadRequest
+                    .with("events that have ended are not discarded; they go after keep_done"));
+            }
+            _ => {}
+        }
+        if dry_run {
+            Ok(self.store.count(filter).await?)
+        } else {
+            self.move_matching(filter, Moving::discard).await
+        }
+    }
+
+    /// Moves each event that matches once, and returns how many.
+    pub(super) async fn move_matching(
+        &self,
+        filter: Filter,
+        decide: impl Fn(Moving) -> Move,
+    ) -> Result<u64, Error> {
+        let (mut after, mut count, mut moved_before) = (0, 0, Vec::new());
+        loop {
+            let page =
+                self.store.scan(Scan::Matching { filter: filter.clone(), after }, PAGE).await?;
+            let Some(end) = page.last().map(|event| event.position) else { return Ok(count) };
+            let page: Vec<_> =
+                page.into_iter().filter(|event| !moved_before.contains(&event.position)).collect();
+            let positions: Vec<_> = page.iter().map(|event| event.position).collect();
+            let moves = page.into_iter().map(|event| decide(Moving::new(event, self.clock.now())));
+            let moved = self.apply(moves.collect()).await?;
+            count += moved.iter().filter(|moved| **moved).count() as u64;
+            // One that changed under us is read again, with the rest of its page.
+            let missed = positions.iter().zip(&moved).find(|(_, moved)| !**moved);
+            after = missed.map_or(end, |(position, _)| position - 1);
+            moved_before.extend(
+                positions
+                    .iter()
+                    .zip(&moved)
+                    .filter(|(_, moved)| **moved)
+                    .map(|(position, _)| position),
+            );
+            moved_before.retain(|&position| position > after);
+        }
+    }
+
+    pub(super) async fn dead_letter(&self, id: &str) -> Result<Event, Error> {
+        let event = self.find(id).await?;
+        if event.state != State::Dead {
+            return Err(Code::NotFound.with(format!(
+                "the event is {}, not a dead letter",
+                self.shown(&event.queue, event.state).as_str()
+            )));
+        }
+        Ok(event)
+    }
+
+    async fn move_dead_letter(&self, change: Move) -> Result<(), Error> {
+        let moved = self.apply(vec![change]).await? == [true];
+        moved.then_some(()).ok_or_else(|| {
+            Code::NotFound.with("the dead letter has just changed; look at it again")
+        })
+    }
+}

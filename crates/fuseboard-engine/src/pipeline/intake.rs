@@ -1,0 +1,173 @@
+//! New events: from a sender, and from the last resort `queue`.
+
+use super::{
+    EVENT, Pipelines,
+    moves::{Moving, UNTRIED},
+    record::{Happening, StoredCall},
+    scheduler::Request,
+};
+use crate::{
+    Call, Code, Error, Payload, body,
+    headers::{IDEMPOTENCY_KEY, META_PREFIX, TRACEPARENT, is_credential},
+};
+use bytes::Bytes;
+use fuseboard_store::{Accepted, Body, Event, Move, NewEvent, State};
+use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
+use std::{collections::BTreeMap, time::Duration};
+use uuid::Uuid;
+
+/// Names and values together.
+const MOST_META_BYTES: usize = 8192;
+/// About what an event takes besides its bodies, so that empty ones fill the backlog too.
+const EVENT_OVERHEAD: i64 = 512;
+const BACKLOG_RETRY: Duration = Duration::from_secs(5);
+
+pub struct Receipt {
+    pub id: String,
+    /// The same `Idempotency-Key` had already brought this event.
+    pub repeat: bool,
+}
+
+impl Receipt {
+    pub fn response(&self) -> Response<Bytes> {
+        let mut response = Response::new(serde_json::json!({"id": self.id}).to_string().into());
+        *response.status_mut() = StatusCode::ACCEPTED;
+        let headers = response.headers_mut();
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        headers.extend(
+            HeaderValue::try_from(format!("/events/{}", self.id))
+                .map(|path| (header::LOCATION, path)),
+        );
+        headers.extend(
+            self.repeat.then_some((crate::headers::REPEAT, HeaderValue::from_static("true"))),
+        );
+        response
+    }
+}
+
+impl Pipelines {
+    /// Resolves once the event is on disk.
+    pub async fn accept(
+        &self,
+        pipeline: &str,
+        caller: Option<&str>,
+        headers: &HeaderMap,
+        bytes: Bytes,
+    ) -> Result<Receipt, Error> {
+        let mut new = self.new_event(pipeline, headers, body::described(bytes, headers))?;
+        new.record.headers = stored(headers, |name| name == TRACEPARENT);
+        self.store_new(new, caller, headers).await
+    }
+
+    pub(crate) async fn accept_call(
+        &self,
+        agent: &str,
+        Call { caller, headers, payload }: &Call,
+    ) -> Result<Receipt, Error> {
+        let (input, call) = match payload {
+            Payload::Service { method, path, query, body } => {
+                let call = StoredCall {
+                    method: method.to_string(),
+                    path: path.clone(),
+                    query: query.clone(),
+                };
+                (body::described(body.clone(), headers), Some(call))
+            }
+            Payload::Prompt { input, .. } => (input.clone(), None),
+            Payload::Chat(_) => return Err(Code::BadRequest.with("a chat call cannot be queued")),
+        };
+        let mut new = self.new_event(agent, headers, input)?;
+        // Whoever fetches the result is not asked which encodings they accept.
+        let is_kept = |name: &HeaderName| {
+            !(is_credential(name) || name == header::ACCEPT_ENCODING || name == header::HOST)
+        };
+        (new.record.headers, new.record.call) = (stored(headers, is_kept), call);
+        self.store_new(new, caller.as_deref(), headers).await
+    }
+
+    fn new_event(&self, pipeline: &str, headers: &HeaderMap, input: Body) -> Result<Moving, Error> {
+        let first = self.pipeline(pipeline).and_then(|pipeline| pipeline.stages.first());
+        let (first, now) = (
+            first.ok_or_else(|| Code::NotFound.with("there is no such pipeline"))?,
+            self.clock.now(),
+        );
+        let event = Event {
+            id: Uuid::now_v7().simple().to_string(),
+            position: 0,
+            version: 0,
+            queue: first.queue.clone(),
+            state: State::Waiting,
+            lane: UNTRIED,
+            due: now,
+            since: now,
+            size: EVENT_OVERHEAD,
+            reason: None,
+            error: None,
+            meta: meta(headers)?,
+            input: EVENT.into(),
+            record: "{}".into(),
+        };
+        let mut new = Moving::new(event, now);
+        new.log(Happening::Accepted);
+        new.put(EVENT.into(), input);
+        Ok(new)
+    }
+
+    async fn store_new(
+        &self,
+        new: Moving,
+        caller: Option<&str>,
+        headers: &HeaderMap,
+    ) -> Result<Receipt, Error> {
+        let Move { event, put: bodies, .. } = new.wait(0);
+        let key = headers.get(IDEMPOTENCY_KEY).filter(|key| !key.is_empty()).map(|key| {
+            // Names hold no control characters, so the parts cannot run together.
+            let scope = format!("{}\n{}\n", event.queue.pipeline, caller.unwrap_or_default());
+            blake3::Hasher::new()
+                .update(scope.as_bytes())
+                .update(key.as_bytes())
+                .finalize()
+                .to_hex()[..32]
+                .to_owned()
+        });
+        let id = event.id.clone();
+        match self
+            .ask(|reply| Request::Accept(Box::new(NewEvent { event, key, bodies }), reply))
+            .await?
+        {
+            Accepted::New => Ok(Receipt { id, repeat: false }),
+            Accepted::Repeat(id) => Ok(Receipt { id, repeat: true }),
+            Accepted::BacklogFull => {
+                let full = Code::Overloaded
+                    .with("this event would take the unfinished ones past max_backlog");
+                Err(Error { retry_after: Some(BACKLOG_RETRY), ..full })
+            }
+        }
+    }
+}
+
+fn stored(headers: &HeaderMap, is_kept: impl Fn(&HeaderName) -> bool) -> Vec<(String, String)> {
+    let kept =
+        headers.iter().filter(|(name, _)| is_kept(name) && !name.as_str().starts_with(META_PREFIX));
+    kept.map(|(name, value)| {
+        (name.to_string(), value.as_bytes().iter().copied().map(char::from).collect())
+    })
+    .collect()
+}
+
+fn meta(headers: &HeaderMap) -> Result<BTreeMap<String, String>, Error> {
+    let mut meta = BTreeMap::new();
+    for (header, value) in headers {
+        let Some(name) = header.as_str().strip_prefix(META_PREFIX) else { continue };
+        let value = str::from_utf8(value.as_bytes())
+            .map_err(|_| Code::BadRequest.with(format!("{header} is not UTF-8")))?;
+        if meta.insert(name.to_owned(), value.to_owned()).is_some() {
+            return Err(Code::BadRequest.with(format!("{header} is given twice")));
+        }
+    }
+    if meta.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>() > MOST_META_BYTES {
+        return Err(Code::TooLarge
+            .with(format!("the {META_PREFIX}* headers hold more than {MOST_META_BYTES} bytes")));
+    }
+    Ok(meta)
+}

@@ -1,0 +1,223 @@
+//! What becomes of an event. Each move is a plain function of the event, what happened and the time.
+
+use super::{
+    EVENT, body_of_stage,
+    record::{Actor, Entry, Happening, Record},
+    stage::{Pipeline, Stage},
+};
+use crate::call::{Standing, Tried};
+use fuseboard_store::{Bodies, Body, Event, Lane, Millis, Move, State};
+
+/// The lanes of waiting events, in the order that they are served. They are part of the store's format.
+pub(super) const SOLO: Lane = 3;
+pub(super) const UNTRIED: Lane = 0;
+pub(super) const REPLAYED: Lane = 1;
+pub(super) const SUSPECT: Lane = 2;
+/// The lane of dead letters that may be replayed by themselves. Any other event that has ended is in 0.
+pub(super) const REDRIVABLE: Lane = 1;
+
+/// The body that stands in for a stage's usual input: a person's edit, or a join that failed.
+pub(super) const PINNED: &str = "input";
+
+/// An event that has lost this many runs may be what kills the process, so it goes one at a time.
+const LOST_BEFORE_SOLO: u32 = 2;
+const LOST_BEFORE_DEAD: u32 = 5;
+const LONGEST_ERROR_IN_HISTORY: usize = 300;
+
+pub const REASONS: [&str; 5] = ["rejected", "exhausted", "in_doubt", "expired", "orphaned"];
+
+#[derive(Clone, Copy)]
+pub(super) enum Reason {
+    Rejected,
+    Exhausted,
+    InDoubt,
+    Expired,
+    Orphaned,
+}
+
+pub(super) fn replaced_body(edition: u32) -> String {
+    format!("replaced/{edition}")
+}
+
+/// An event that is about to move.
+pub(super) struct Moving {
+    pub(super) event: Event,
+    pub(super) record: Record,
+    put: Bodies,
+    keep: Option<Vec<String>>,
+    now: Millis,
+}
+
+impl Moving {
+    pub(super) fn new(event: Event, now: Millis) -> Self {
+        let record = serde_json::from_str(&event.record).unwrap_or_default();
+        Self { event, record, put: Bodies::new(), keep: None, now }
+    }
+
+    pub(super) fn at(self, now: Millis) -> Self {
+        Self { now, ..self }
+    }
+
+    pub(super) fn tried(
+        &mut self,
+        Tried { at, took, upstream, verdict, status, error, counted }: Tried,
+    ) {
+        let short =
+            error.as_ref().map(|error| error.chars().take(LONGEST_ERROR_IN_HISTORY).collect());
+        let what = Happening::Attempt {
+            upstream,
+            verdict: verdict.to_string(),
+            status,
+            error: short,
+            ms: took,
+        };
+        self.record.log(Entry { at, stage: self.event.queue.stage.clone(), what });
+        self.record.attempts += u32::from(counted);
+        (self.record.lost, self.event.error) = (0, error);
+    }
+
+    /// On to the next stage that has no answer yet, or done.
+    pub(super) fn answered(mut self, pipeline: &Pipeline, stage: &Stage, answer: Body) -> Move {
+        if !pipeline.is_delivery(stage) {
+            self.event.input = body_of_stage(&stage.queue.stage);
+            self.put(self.event.input.clone(), answer);
+            self.record.finished.push(stage.queue.stage.clone());
+        }
+        let later = pipeline.stages.iter().skip_while(|other| other.queue != stage.queue).skip(1);
+        let next = later.into_iter().find(|next| !self.record.finished.contains(&next.queue.stage));
+        if next.is_none_or(|next| pipeline.is_delivery(next)) {
+            self.record.result = self.record.finished.last().map(|last| body_of_stage(last));
+        }
+        (self.record.standings, self.record.redrives) = Default::default();
+        let Some(next) = next else {
+            let replaced = (1..=self.record.edition).map(replaced_body);
+            self.keep = Some(replaced.chain(self.record.result.clone()).collect());
+            return self.end(State::Done, 0, Happening::Done);
+        };
+        (self.event.queue, self.event.lane, self.record.attempts) =
+            (next.queue.clone(), UNTRIED, 0);
+        self.wait(0)
+    }
+
+    pub(super) fn wait(mut self, delay: Millis) -> Move {
+        self.event.lane = match self.event.lane {
+            _ if self.record.lost >= LOST_BEFORE_SOLO => SOLO,
+            _ if self.record.is_suspect() => SUSPECT,
+            REPLAYED => REPLAYED,
+            _ => UNTRIED,
+        };
+        (self.event.state, self.event.due) = (State::Waiting, self.now + delay);
+        self.into_move()
+    }
+
+    /// `error` is `None` if the last attempt's says it all.
+    pub(super) fn die(mut self, reason: Reason, error: Option<String>) -> Move {
+        let word = REASONS[reason as usize];
+        self.event.reason = Some(word.into());
+        self.event.error = match (error, self.event.error.take()) {
+            (Some(error), Some(last)) => Some(format!("{error}; last error: {last}")),
+            (error, last) => error.or(last),
+        };
+        let lane = if self.record.exhausted_at.is_some() { REDRIVABLE } else { 0 };
+        self.end(State::Dead, lane, Happening::Dead { reason: word.into() })
+    }
+
+    pub(super) fn exhausted(mut self, upstream: String) -> Move {
+        self.record.exhausted_at = Some(upstream);
+        self.die(Reason::Exhausted, None)
+    }
+
+    /// The board stopped in the middle of its run.
+    pub(super) fn lost(mut self, stage: Option<&Stage>) -> Move {
+        self.log(Happening::Interrupted);
+        self.record.lost += 1;
+        let unrepeatable = stage.and_then(|stage| {
+            stage.agent.upstreams.iter().find(|upstream| !upstream.plan.idempotent)
+        });
+        if let Some(upstream) = unrepeatable {
+            let error = format!(
+                "the board stopped while this may have been at {}, which is not idempotent",
+                upstream.name()
+            );
+            self.die(Reason::InDoubt, Some(error))
+        } else if self.record.lost >= LOST_BEFORE_DEAD {
+            self.die(
+                Reason::Exhausted,
+                Some(format!("the board stopped during {LOST_BEFORE_DEAD} runs of it in a row")),
+            )
+        } else {
+            self.wait(0)
+        }
+    }
+
+    /// Keeps the bytes that a stage was given, where they are not simply the previous answer.
+    pub(super) fn pin(&mut self, input: Body) {
+        self.event.input = PINNED.into();
+        self.put(PINNED.into(), input);
+    }
+
+    /// A person's replay starts afresh. `edit` is the input that failed, and the one to use in its place.
+    pub(super) fn replay(mut self, edit: Option<(Body, Body)>) -> Move {
+        let replaced = edit.map(|(old, new)| {
+            self.record.edition += 1;
+            self.put(replaced_body(self.record.edition), old);
+            // A corrected event is what later joins and prompts should see too.
+            if self.event.input == EVENT {
+                self.put(EVENT.into(), new)
+            } else {
+                self.pin(new)
+            }
+            self.record.edition
+        });
+        (self.record.standings, self.record.lost, self.record.redrives) = Default::default();
+        self.event.since = self.now;
+        self.revive(Happening::Replayed { by: Actor::Person, replaced })
+    }
+
+    /// It gets new attempts, but stays a suspect.
+    pub(super) fn redrive(mut self, counts: bool) -> Move {
+        for standing in self.record.standings.values_mut() {
+            *standing = Standing { failed_at: standing.failed_at, ..Standing::default() };
+        }
+        self.record.redrives += u32::from(counts);
+        self.revive(Happening::Replayed { by: Actor::Redrive, replaced: None })
+    }
+
+    /// It stays a dead letter, for a person.
+    pub(super) fn stop_redriving(mut self) -> Move {
+        self.event.lane = 0;
+        self.into_move()
+    }
+
+    pub(super) fn discard(mut self) -> Move {
+        (self.keep, self.record.result) = (Some(Vec::new()), None);
+        self.end(State::Discarded, 0, Happening::Discarded)
+    }
+
+    pub(super) fn log(&mut self, what: Happening) {
+        self.record.log(Entry { at: self.now, stage: self.event.queue.stage.clone(), what });
+    }
+
+    pub(super) fn put(&mut self, name: String, body: Body) {
+        self.event.size += body.bytes.len() as i64;
+        self.put.insert(name, body);
+    }
+
+    fn revive(mut self, what: Happening) -> Move {
+        self.log(what);
+        (self.event.lane, self.event.reason, self.event.error) = (REPLAYED, None, None);
+        (self.record.attempts, self.record.exhausted_at) = (0, None);
+        self.wait(0)
+    }
+
+    fn end(mut self, state: State, lane: Lane, what: Happening) -> Move {
+        self.log(what);
+        (self.event.state, self.event.lane, self.event.due) = (state, lane, self.now);
+        self.into_move()
+    }
+
+    fn into_move(self) -> Move {
+        let record = serde_json::to_string(&self.record).unwrap_or(self.event.record);
+        Move { event: Event { record, ..self.event }, put: self.put, keep: self.keep }
+    }
+}

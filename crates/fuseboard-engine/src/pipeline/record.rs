@@ -1,0 +1,95 @@
+//! What the engine keeps of an event, as JSON. These names are part of the store's format.
+
+use crate::call::Standings;
+use fuseboard_store::Millis;
+use serde::{Deserialize, Serialize};
+
+const LONGEST_HISTORY: usize = 100;
+/// A history that outgrows its limit keeps its first entries, and its latest.
+const KEPT_FROM_THE_START: usize = 20;
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(super) struct Record {
+    /// Sent to every stage, besides the meta. Each character stands for one byte.
+    pub(super) headers: Vec<(String, String)>,
+    /// For a call that `fallback.queue` stored.
+    pub(super) call: Option<StoredCall>,
+    /// The stages whose answers are stored.
+    pub(super) finished: Vec<String>,
+    /// The name of the body that is the result.
+    pub(super) result: Option<String>,
+    /// How often a person has replaced an input.
+    pub(super) edition: u32,
+    /// The rest is about the present stage.
+    pub(super) attempts: u32,
+    pub(super) standings: Standings,
+    /// Runs in a row that a crash cut short.
+    pub(super) lost: u32,
+    pub(super) redrives: u32,
+    pub(super) exhausted_at: Option<String>,
+    pub(super) history: Vec<Entry>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(super) struct StoredCall {
+    pub(super) method: String,
+    pub(super) path: String,
+    pub(super) query: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(super) struct Entry {
+    pub(super) at: Millis,
+    pub(super) stage: String,
+    #[serde(flatten)]
+    pub(super) what: Happening,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub(super) enum Happening {
+    Accepted,
+    Attempt {
+        upstream: String,
+        verdict: String,
+        status: Option<u16>,
+        error: Option<String>,
+        ms: Millis,
+    },
+    Interrupted,
+    Dead {
+        reason: String,
+    },
+    /// `replaced` numbers the input that a person's own took the place of.
+    Replayed {
+        by: Actor,
+        replaced: Option<u32>,
+    },
+    Discarded,
+    Done,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Actor {
+    Person,
+    Redrive,
+}
+
+impl Record {
+    pub(super) fn log(&mut self, entry: Entry) {
+        if self.history.len() >= LONGEST_HISTORY {
+            // An outage's many attempts make way before anything that a person did.
+            let is_attempt = |entry: &Entry| matches!(entry.what, Happening::Attempt { .. });
+            let oldest =
+                self.history[KEPT_FROM_THE_START..].iter().position(is_attempt).unwrap_or(0);
+            self.history.remove(KEPT_FROM_THE_START + oldest);
+        }
+        self.history.push(entry);
+    }
+
+    pub(super) fn is_suspect(&self) -> bool {
+        self.standings.values().any(|standing| standing.failed_at.is_some())
+    }
+}

@@ -1,0 +1,104 @@
+//! Replays `exhausted` dead letters, on a schedule and when their upstream's breaker closes.
+//!
+//! A replay counts toward `times` only if the upstream has served another call since the event died,
+//! so a quiet outage cannot use them up. Until it has, a turn replays only the one dead longest.
+
+use super::{
+    Pipelines,
+    moves::{Moving, REDRIVABLE},
+    stage::{Pipeline, Stage},
+    upkeep::PAGE,
+};
+use crate::{Error, Upstream, clock::millis, plan::Redrive};
+use fuseboard_store::{Millis, Scan, State};
+use std::{sync::Arc, time::Duration};
+use tokio::time::Instant;
+
+pub(super) struct Schedule<'a> {
+    pipeline: &'a Pipeline,
+    settings: Redrive,
+    last_turn: Instant,
+    last_look: Instant,
+}
+
+impl<'a> Schedule<'a> {
+    pub(super) fn new(pipeline: &'a Pipeline) -> Option<Self> {
+        let now = Instant::now();
+        Some(Self { pipeline, settings: pipeline.plan.redrive?, last_turn: now, last_look: now })
+    }
+
+    pub(super) fn every(&self) -> Duration {
+        self.settings.every
+    }
+}
+
+impl Pipelines {
+    pub(super) async fn redrive(&self, schedule: &mut Schedule<'_>) -> Result<(), Error> {
+        let now = Instant::now();
+        let is_turn = now - schedule.last_turn >= schedule.every();
+        for stage in &schedule.pipeline.stages {
+            let has_closed =
+                |upstream: &&Arc<Upstream>| upstream.history.closed_at() > Some(schedule.last_look);
+            let recovered: Vec<_> =
+                stage.agent.upstreams.iter().filter(has_closed).map(|it| it.name()).collect();
+            if is_turn || !recovered.is_empty() {
+                self.redrive_stage(schedule, stage, is_turn, &recovered).await?;
+            }
+        }
+        schedule.last_look = now;
+        if is_turn {
+            schedule.last_turn = now;
+        }
+        Ok(())
+    }
+
+    async fn redrive_stage(
+        &self,
+        schedule: &Schedule<'_>,
+        stage: &Stage,
+        is_turn: bool,
+        recovered: &[&str],
+    ) -> Result<(), Error> {
+        let now = self.clock.now();
+        let last_served = |name: Option<&str>| -> Option<Millis> {
+            // An upstream that has left the agent is spoken for by the ones that are there now.
+            let named = stage.agent.upstreams.iter().find(|upstream| Some(upstream.name()) == name);
+            let upstreams = named.map_or(&stage.agent.upstreams[..], std::slice::from_ref);
+            upstreams
+                .iter()
+                .filter_map(|upstream| upstream.signs.last_served())
+                .max()
+                .map(|at| self.clock.at(at))
+        };
+        let (mut after, mut one_uncounted) = ((Millis::MIN, 0), is_turn);
+        loop {
+            let scan = Scan::Lane {
+                queue: stage.queue.clone(),
+                state: State::Dead,
+                lane: REDRIVABLE,
+                after,
+            };
+            let mut page = self.store.scan(scan, PAGE).await?;
+            // Those that die again during this turn wait for the next.
+            page.retain(|event| event.due < now);
+            let Some(last) = page.last() else { return Ok(()) };
+            after = (last.due, last.position);
+            let moves = page.into_iter().filter_map(|event| {
+                let dead = Moving::new(event, now);
+                let upstream = dead.record.exhausted_at.as_deref();
+                let counts = last_served(upstream) > Some(dead.event.due);
+                let too_old = dead.event.since <= now - millis(schedule.pipeline.plan.max_age);
+                if too_old || dead.record.redrives >= schedule.settings.times {
+                    return Some(dead.stop_redriving());
+                }
+                let has_recovered = upstream.is_some_and(|name| recovered.contains(&name));
+                (has_recovered || (is_turn && counts) || std::mem::take(&mut one_uncounted))
+                    .then(|| dead.redrive(counts))
+            });
+            self.apply(moves.collect()).await?;
+            if recovered.is_empty() && !one_uncounted && last_served(None) <= Some(after.0) {
+                return Ok(());
+            }
+        }
+    }
+}

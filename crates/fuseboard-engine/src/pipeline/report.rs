@@ -1,0 +1,234 @@
+//! What people can ask about events. `parked` is worked out here, so parking writes nothing.
+
+use super::{Pipelines, View, moves::replaced_body, record::Record, stage::Gate};
+use crate::{Code, Error};
+use fuseboard_store::{Body, Event, Filter, Group, Millis, Queue, Scan, State};
+use serde::{Deserialize, Serialize};
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+
+/// A page ends early once its results are this large.
+const PAGE_BYTES: usize = 4 << 20;
+const MOST_GROUPS: usize = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shown {
+    Queued,
+    Running,
+    Parked,
+    Done,
+    Dead,
+    Discarded,
+}
+
+impl Shown {
+    pub const ALL: [Self; 6] =
+        [Self::Queued, Self::Running, Self::Parked, Self::Done, Self::Dead, Self::Discarded];
+
+    pub fn as_str(self) -> &'static str {
+        ["queued", "running", "parked", "done", "dead", "discarded"][self as usize]
+    }
+
+    fn stored(self) -> State {
+        match self {
+            Self::Queued | Self::Parked => State::Waiting,
+            Self::Running => State::Running,
+            Self::Done => State::Done,
+            Self::Dead => State::Dead,
+            Self::Discarded => State::Discarded,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Query {
+    pub pipeline: Option<String>,
+    pub stage: Option<String>,
+    pub state: Option<Shown>,
+    pub reason: Option<String>,
+    pub meta: Vec<(String, String)>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct Page {
+    pub items: Vec<View>,
+    pub next: Option<String>,
+}
+
+pub struct Overview {
+    pub name: String,
+    pub paused: bool,
+    /// The age of its oldest unfinished event.
+    pub oldest: Duration,
+    pub stages: Vec<StageOverview>,
+}
+
+pub struct StageOverview {
+    pub name: String,
+    /// In the order of [`Shown::ALL`].
+    pub events: [u64; 6],
+}
+
+impl Pipelines {
+    /// Waits up to `wait` for the event to end.
+    pub async fn event(&self, id: &str, wait: Duration) -> Result<View, Error> {
+        let mut waiter = self.waiters.join(id);
+        let mut event = self.find(id).await?;
+        if event.state.is_unfinished() && !wait.is_zero() {
+            let _ = tokio::time::timeout(wait, waiter.ended()).await;
+            event = self.find(id).await?;
+        }
+        self.view(event).await
+    }
+
+    pub async fn result(&self, id: &str) -> Result<Body, Error> {
+        let event = self.find(id).await?;
+        let state = self.shown(&event.queue, event.state).as_str();
+        let name = serde_json::from_str::<Record>(&event.record).unwrap_or_default().result;
+        self.body(
+            id,
+            &name.ok_or_else(|| {
+                Code::NotFound.with(format!("the event is {state}, and has no result"))
+            })?,
+        )
+        .await
+    }
+
+    /// The bytes that a dead letter failed with.
+    pub async fn input(&self, id: &str) -> Result<Body, Error> {
+        self.body(id, &self.dead_letter(id).await?.input).await
+    }
+
+    pub async fn replaced_input(&self, id: &str, edition: u32) -> Result<Body, Error> {
+        self.body(id, &replaced_body(edition)).await
+    }
+
+    pub async fn list(&self, query: Query, after: i64, limit: usize) -> Result<Page, Error> {
+        let events = self
+            .store
+            .scan(Scan::Matching { filter: self.filter(query).await?, after }, limit + 1)
+            .await?;
+        let (mut page, mut bytes, mut last) = (Page { items: Vec::new(), next: None }, 0, after);
+        for event in events {
+            if page.items.len() == limit || bytes > PAGE_BYTES {
+                page.next = Some(last.to_string());
+                break;
+            }
+            last = event.position;
+            let view = self.view(event).await?;
+            bytes += view.result.as_ref().map_or(0, |result| result.get().len());
+            page.items.push(view);
+        }
+        Ok(page)
+    }
+
+    pub async fn groups(&self, query: Query) -> Result<Vec<Group>, Error> {
+        Ok(self.store.groups(self.filter(query).await?, MOST_GROUPS).await?)
+    }
+
+    /// The pipelines and stages of the config, and then any others that still hold events.
+    pub async fn overview(&self) -> Result<Vec<Overview>, Error> {
+        let configured = self
+            .pipelines
+            .iter()
+            .flat_map(|pipeline| &pipeline.stages)
+            .map(|stage| (stage.queue.clone(), None));
+        let stored = self
+            .store
+            .counts()
+            .await?
+            .into_iter()
+            .map(|count| (count.queue, Some((count.state, count.events))));
+        let mut all: Vec<Overview> = Vec::new();
+        for (queue, count) in configured.chain(stored) {
+            let paused = self
+                .pipeline(&queue.pipeline)
+                .is_some_and(|pipeline| pipeline.paused.load(Relaxed));
+            let new = || Overview {
+                name: queue.pipeline.clone(),
+                paused,
+                oldest: Duration::ZERO,
+                stages: Vec::new(),
+            };
+            let pipeline = find_or_add(&mut all, |it| it.name == queue.pipeline, new);
+            let new = || StageOverview { name: queue.stage.clone(), events: [0; 6] };
+            let stage = find_or_add(&mut pipeline.stages, |it| it.name == queue.stage, new);
+            if let Some((state, events)) = count {
+                stage.events[self.shown(&queue, state) as usize] = events;
+            }
+        }
+        for pipeline in &mut all {
+            let oldest = self
+                .store
+                .scan(Scan::Oldest { pipeline: pipeline.name.clone(), before: Millis::MAX }, 1)
+                .await?;
+            let age =
+                oldest.first().and_then(|event| u64::try_from(self.clock.now() - event.since).ok());
+            pipeline.oldest = Duration::from_millis(age.unwrap_or(0));
+        }
+        Ok(all)
+    }
+
+    pub(super) fn shown(&self, queue: &Queue, state: State) -> Shown {
+        let flows = || {
+            self.stage(queue)
+                .is_some_and(|(pipeline, stage)| matches!(pipeline.gate(stage), Gate::Flowing(_)))
+        };
+        match state {
+            State::Waiting if !flows() => Shown::Parked,
+            _ => Shown::ALL
+                .into_iter()
+                .find(|shown| shown.stored() == state)
+                .unwrap_or(Shown::Queued),
+        }
+    }
+
+    pub(super) async fn filter(
+        &self,
+        Query { pipeline, stage, state, reason, meta }: Query,
+    ) -> Result<Filter, Error> {
+        let mut queues = None;
+        if let Some(wanted @ (Shown::Queued | Shown::Parked)) = state {
+            let counts = self.store.counts().await?.into_iter();
+            queues = Some(
+                counts
+                    .filter(|it| self.shown(&it.queue, it.state) == wanted)
+                    .map(|it| it.queue)
+                    .collect(),
+            );
+        }
+        Ok(Filter {
+            states: state.map(Shown::stored).into_iter().collect(),
+            pipeline,
+            stage,
+            queues,
+            reason,
+            meta,
+        })
+    }
+
+    pub(super) async fn find(&self, id: &str) -> Result<Event, Error> {
+        self.store
+            .event(id)
+            .await?
+            .ok_or_else(|| Code::NotFound.with("there is no such event, or it is past keep_done"))
+    }
+
+    pub(super) async fn body(&self, id: &str, name: &str) -> Result<Body, Error> {
+        self.store
+            .body(id, name)
+            .await?
+            .ok_or_else(|| Code::NotFound.with("those bytes are not kept"))
+    }
+}
+
+fn find_or_add<T>(
+    items: &mut Vec<T>,
+    is_it: impl Fn(&T) -> bool,
+    new: impl FnOnce() -> T,
+) -> &mut T {
+    let index = items.iter().position(is_it).unwrap_or_else(|| {
+        items.push(new());
+        items.len() - 1
+    });
+    &mut items[index]
+}

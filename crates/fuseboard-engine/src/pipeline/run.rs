@@ -1,0 +1,148 @@
+//! One run: a claimed event goes through its stage's agent, and comes back as a move.
+
+use super::{
+    Pipelines, body_of_stage,
+    moves::{Moving, PINNED, Reason},
+    stage::{Pipeline, Stage},
+};
+use crate::{
+    Call, Payload, body,
+    call::Ending,
+    clock::millis,
+    headers::{EVENT_ID, IDEMPOTENCY_KEY, META_PREFIX, TRACEPARENT},
+    plan::Input,
+};
+use fuseboard_store::{Bodies, Body, Event, Move};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use serde_json::value::RawValue;
+
+impl Pipelines {
+    pub(super) async fn run(
+        &self,
+        pipeline: &Pipeline,
+        stage: &Stage,
+        event: Event,
+        bodies: Bodies,
+    ) -> Move {
+        let mut moving = Moving::new(event, self.clock.now());
+        if moving.event.since <= self.clock.now() - millis(pipeline.plan.max_age) {
+            return moving.expire(pipeline);
+        }
+        let input = match input_of(stage, &moving.event, &bodies) {
+            Ok(input) => input,
+            Err(missing) => {
+                let error = format!(
+                    "this stage needs the answer of {missing:?}, which was not in the pipeline when the event passed"
+                );
+                return moving.die(Reason::Orphaned, Some(error));
+            }
+        };
+        let (ending, problem) = match self.call(stage, &moving, input.clone(), &bodies) {
+            Ok(call) => {
+                let (ending, tried) =
+                    stage.agent.run(call, &mut moving.record.standings, self.clock).await;
+                tried.into_iter().for_each(|attempt| moving.tried(attempt));
+                (ending, None)
+            }
+            Err(problem) => (Ending::Rejected, Some(problem)),
+        };
+        let mut moving = moving.at(self.clock.now());
+        let dies = !matches!(ending, Ending::Answered(_) | Ending::Later(_));
+        if dies && stage.input != Input::Previous && moving.event.input != PINNED {
+            moving.pin(input);
+        }
+        match ending {
+            Ending::Answered(answer) => moving.answered(
+                pipeline,
+                stage,
+                body::described(answer.body().clone(), answer.headers()),
+            ),
+            Ending::Later(wait) => moving.wait(millis(wait)),
+            Ending::Rejected => moving.die(Reason::Rejected, problem),
+            Ending::InDoubt => moving.die(Reason::InDoubt, None),
+            Ending::Exhausted(upstream) => moving.exhausted(upstream),
+        }
+    }
+
+    fn call(
+        &self,
+        stage: &Stage,
+        Moving { event, record, .. }: &Moving,
+        input: Body,
+        bodies: &Bodies,
+    ) -> Result<Call, String> {
+        let mut headers = HeaderMap::new();
+        for (name, value) in &record.headers {
+            add(&mut headers, name, &value.chars().map(|byte| byte as u8).collect::<Vec<_>>());
+        }
+        headers.remove(EVENT_ID);
+        add(&mut headers, EVENT_ID.as_str(), event.id.as_bytes());
+        if !headers.contains_key(TRACEPARENT) {
+            // An id has the form of a trace id, so the spans of all its stages fall into one trace.
+            add(
+                &mut headers,
+                TRACEPARENT.as_str(),
+                format!("00-{}-{:016x}-01", event.id, fastrand::u64(1..)).as_bytes(),
+            );
+        }
+        if stage.agent.is_model() {
+            return Ok(Call::new(None, headers, stage.agent.prompt(input, bodies, self.max_body)?));
+        }
+        for (name, value) in &event.meta {
+            add(&mut headers, &format!("{META_PREFIX}{name}"), value.as_bytes());
+        }
+        // A stored call keeps the key of its first attempts, for as long as its body is the same.
+        if record.edition > 0 || !headers.contains_key(IDEMPOTENCY_KEY) {
+            headers.remove(IDEMPOTENCY_KEY);
+            let stage = blake3::hash(stage.queue.stage.as_bytes()).to_hex();
+            add(
+                &mut headers,
+                IDEMPOTENCY_KEY.as_str(),
+                format!("{}-{}-{}", event.id, &stage[..12], record.edition).as_bytes(),
+            );
+        }
+        body::describe(&input, &mut headers);
+        let (method, path, query) = match &record.call {
+            Some(call) => {
+                (call.method.parse().unwrap_or_default(), call.path.clone(), call.query.clone())
+            }
+            None => {
+                // So that an empty body is sent with its length too.
+                headers.insert(header::CONTENT_LENGTH, input.bytes.len().into());
+                (Method::POST, String::new(), None)
+            }
+        };
+        Ok(Call::new(None, headers, Payload::Service { method, path, query, body: input.bytes }))
+    }
+}
+
+/// These were valid headers when they were stored.
+fn add(headers: &mut HeaderMap, name: &str, value: &[u8]) {
+    if let (Ok(name), Ok(value)) = (name.parse::<HeaderName>(), HeaderValue::from_bytes(value)) {
+        headers.append(name, value);
+    }
+}
+
+/// The error is the name of what is missing.
+fn input_of<'a>(stage: &'a Stage, event: &'a Event, bodies: &Bodies) -> Result<Body, &'a str> {
+    let answer_of = |name: &'a str| bodies.get(&body_of_stage(name)).ok_or(name);
+    match &stage.input {
+        Input::One(name) if event.input != PINNED => answer_of(name).cloned(),
+        Input::Join(names) if event.input != PINNED => {
+            let field = |name: &'a String| {
+                let value: Box<RawValue> = body::as_json(answer_of(name)?);
+                Ok(format!("{}:{value}", serde_json::Value::from(name.as_str())))
+            };
+            let object = format!(
+                "{{{}}}",
+                names.iter().map(field).collect::<Result<Vec<_>, &str>>()?.join(",")
+            );
+            Ok(Body {
+                bytes: object.into(),
+                content_type: Some("application/json".into()),
+                content_encoding: None,
+            })
+        }
+        _ => bodies.get(&event.input).cloned().ok_or(&event.input),
+    }
+}

@@ -1,0 +1,295 @@
+//! The one loop that writes to the store. Whatever arrives during a sync shares the next one, and the
+//! batch that stores finished runs also claims the next events. Nothing is sent before its claim is on
+//! disk, so a crash always knows what may have been in flight.
+
+use super::{
+    Pipelines,
+    moves::{Moving, SOLO},
+    slots::{Slot, Slots},
+};
+use fuseboard_store::{
+    Accepted, Applied, Batch, Bodies, Event, Forget, Move, NewEvent, Queue, State, StoreError,
+    Switch,
+};
+use futures_util::FutureExt;
+use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinSet,
+    time::{Instant, sleep},
+};
+
+const MOST_REQUESTS_A_BATCH: usize = 512;
+/// How often a stage that has work but cannot start it looks at its breakers again.
+const RECHECK: Duration = Duration::from_millis(100);
+const STORE_RETRY: Duration = Duration::from_secs(1);
+/// A process that is being killed again and again must not blame the events that it runs solo.
+const UPTIME_BEFORE_SOLO: Duration = Duration::from_secs(5);
+
+type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
+
+pub(super) enum Request {
+    Accept(Box<NewEvent>, Reply<Accepted>),
+    /// Answers whether each was applied.
+    Move(Vec<Move>, Reply<Vec<bool>>),
+    /// Answers how many events its batch forgot.
+    Forget(Vec<Forget>, Reply<usize>),
+    Switch(Switch, bool, Reply<()>),
+    Drain(oneshot::Sender<()>),
+}
+
+/// Who waits for which part of a batch.
+enum Waiting {
+    Accept(Reply<Accepted>),
+    Move(usize, Reply<Vec<bool>>),
+    Forget(Reply<usize>),
+    Switch(Reply<()>),
+}
+
+pub(super) struct Scheduler {
+    pipelines: Arc<Pipelines>,
+    inbox: mpsc::Receiver<Request>,
+    slots: HashMap<Queue, Slots>,
+    runs: JoinSet<(Queue, Slot, Move)>,
+    /// Held until they are stored, so that an answer outlives a full disk.
+    finished: Vec<Move>,
+    /// Set while the store fails.
+    retry_at: Option<Instant>,
+    started: Instant,
+    draining: bool,
+    drained: Option<oneshot::Sender<()>>,
+}
+
+impl Scheduler {
+    pub(super) fn new(pipelines: Arc<Pipelines>, inbox: mpsc::Receiver<Request>) -> Self {
+        let stages = pipelines.pipelines.iter().flat_map(|pipeline| &pipeline.stages);
+        let slots = stages.map(|stage| (stage.queue.clone(), Slots::new())).collect();
+        let (runs, finished, started) = (JoinSet::new(), Vec::new(), Instant::now());
+        Self {
+            pipelines,
+            inbox,
+            slots,
+            runs,
+            finished,
+            retry_at: None,
+            started,
+            draining: false,
+            drained: None,
+        }
+    }
+
+    pub(super) async fn run(mut self) {
+        let mut requests = Vec::new();
+        loop {
+            while let Some(ended) = self.runs.try_join_next() {
+                ended.into_iter().for_each(|ended| self.finish(ended));
+            }
+            let more = std::iter::from_fn(|| self.inbox.try_recv().ok());
+            requests.extend(more.take(MOST_REQUESTS_A_BATCH.saturating_sub(requests.len())));
+            // While the store fails, runs and requests go apart, so that either can succeed alone.
+            let is_retry = self.retry_at.is_some_and(|at| at <= Instant::now());
+            let taken = if is_retry { Vec::new() } else { std::mem::take(&mut requests) };
+            let wrote = self.commit(taken, self.retry_at.is_none() || is_retry).await;
+            // What still cannot be stored is left to be found abandoned, as after a crash.
+            if self.runs.is_empty() && (self.finished.is_empty() || is_retry) {
+                self.drained.take().map(|drained| drained.send(()));
+            }
+            if !wrote && requests.is_empty() {
+                let nap = self.nap();
+                tokio::select! {
+                    request = self.inbox.recv() => requests.extend(request),
+                    Some(Ok(ended)) = self.runs.join_next() => self.finish(ended),
+                    () = sleep(nap) => {}
+                }
+            }
+        }
+    }
+
+    fn nap(&self) -> Duration {
+        let now = self.pipelines.clock.now();
+        let until_due = |due: i64| {
+            u64::try_from(due - now)
+                .ok()
+                .filter(|&wait| wait > 0)
+                .map_or(RECHECK, Duration::from_millis)
+        };
+        let soonest = self.slots.values().filter_map(Slots::next_due).map(until_due).min();
+        self.retry_at.map(|at| at - Instant::now()).or(soonest).unwrap_or(Duration::MAX)
+    }
+
+    fn finish(&mut self, (queue, slot, change): (Queue, Slot, Move)) {
+        self.slots.get_mut(&queue).into_iter().for_each(|slots| slots.free(slot));
+        self.finished.push(change);
+    }
+
+    /// Returns whether there was anything to write.
+    async fn commit(&mut self, requests: Vec<Request>, with_runs: bool) -> bool {
+        let moves = if with_runs { std::mem::take(&mut self.finished) } else { Vec::new() };
+        let (of_runs, mut batch) = (
+            moves.len(),
+            Batch { moves, max_backlog: self.pipelines.max_backlog, ..Batch::default() },
+        );
+        let waiting: Vec<_> =
+            requests.into_iter().filter_map(|request| self.add(request, &mut batch)).collect();
+        let arriving =
+            batch.moves.iter().map(|it| &it.event).chain(batch.accept.iter().map(|it| &it.event));
+        for event in arriving.filter(|event| event.state == State::Waiting) {
+            self.slots
+                .get_mut(&event.queue)
+                .into_iter()
+                .for_each(|slots| slots.expect(event.lane, event.due));
+        }
+        let probes =
+            if with_runs && !self.draining { self.add_claims(&mut batch) } else { Vec::new() };
+        if of_runs == 0 && waiting.is_empty() && probes.is_empty() {
+            self.retry_at = self.retry_at.filter(|_| !with_runs);
+            return false;
+        }
+        let batch = Arc::new(batch);
+        match self.pipelines.store.apply(batch.clone()).await {
+            Ok(applied) => {
+                if with_runs && self.retry_at.take().is_some() {
+                    tracing::info!("the store works again");
+                }
+                self.applied(&batch, applied, of_runs, waiting, probes);
+            }
+            Err(error) => {
+                if with_runs && self.retry_at.replace(Instant::now() + STORE_RETRY).is_none() {
+                    tracing::error!(
+                        "the store failed, so events wait and new ones are refused: {error}"
+                    );
+                }
+                self.finished.extend_from_slice(&batch.moves[..of_runs]);
+                waiting.into_iter().for_each(|waiting| waiting.fail(error.clone()));
+            }
+        }
+        true
+    }
+
+    fn add(&mut self, request: Request, batch: &mut Batch) -> Option<Waiting> {
+        Some(match request {
+            Request::Accept(new, reply) => {
+                batch.accept.push(*new);
+                Waiting::Accept(reply)
+            }
+            Request::Move(moves, reply) => {
+                let count = moves.len();
+                batch.moves.extend(moves);
+                Waiting::Move(count, reply)
+            }
+            Request::Forget(forget, reply) => {
+                batch.forget.extend(forget);
+                Waiting::Forget(reply)
+            }
+            Request::Switch(switch, on, reply) => {
+                batch.switches.push((switch, on));
+                Waiting::Switch(reply)
+            }
+            Request::Drain(reply) => {
+                (self.draining, self.drained) = (true, Some(reply));
+                return None;
+            }
+        })
+    }
+
+    /// Returns for each claim whether it is for a probe.
+    fn add_claims(&self, batch: &mut Batch) -> Vec<bool> {
+        let (now, mut probes) = (self.pipelines.clock.now(), Vec::new());
+        let mut may_go_solo = self.started.elapsed() >= UPTIME_BEFORE_SOLO
+            && !self.slots.values().any(Slots::is_running_solo);
+        for pipeline in &self.pipelines.pipelines {
+            for stage in &pipeline.stages {
+                let wanted = self
+                    .slots
+                    .get(&stage.queue)
+                    .and_then(|it| it.claim(stage, || pipeline.gate(stage), may_go_solo, now));
+                if let Some((claim, is_probe)) = wanted {
+                    may_go_solo &= claim.lanes.iter().all(|&(lane, _)| lane != SOLO);
+                    batch.claims.push(claim);
+                    probes.push(is_probe);
+                }
+            }
+        }
+        probes
+    }
+
+    fn applied(
+        &mut self,
+        batch: &Batch,
+        applied: Applied,
+        of_runs: usize,
+        waiting: Vec<Waiting>,
+        probes: Vec<bool>,
+    ) {
+        let moved = batch
+            .moves
+            .iter()
+            .zip(&applied.moved)
+            .filter(|(_, moved)| **moved)
+            .map(|(change, _)| &change.event);
+        self.pipelines.waiters.wake(
+            moved.filter(|event| !event.state.is_unfinished()).map(|event| event.id.as_str()),
+        );
+        let (mut moved, mut accepted) =
+            (applied.moved.into_iter().skip(of_runs), applied.accepted.into_iter());
+        for waiting in waiting {
+            match waiting {
+                Waiting::Accept(reply) => {
+                    _ = accepted.next().map(|accepted| reply.send(Ok(accepted)))
+                }
+                Waiting::Move(count, reply) => {
+                    _ = reply.send(Ok(moved.by_ref().take(count).collect()))
+                }
+                Waiting::Forget(reply) => _ = reply.send(Ok(applied.forgotten)),
+                Waiting::Switch(reply) => _ = reply.send(Ok(())),
+            }
+        }
+        for ((claim, claimed), is_probe) in batch.claims.iter().zip(applied.claimed).zip(probes) {
+            let Some(slots) = self.slots.get_mut(&claim.queue) else { continue };
+            claim
+                .lanes
+                .iter()
+                .zip(claimed.next_due)
+                .for_each(|(&(lane, _), due)| slots.set_next_due(lane, due));
+            for (event, bodies) in claimed.events {
+                let slot = Slot { lane: event.lane, is_probe };
+                slots.take(slot);
+                self.runs.spawn(run(self.pipelines.clone(), slot, event, bodies));
+            }
+        }
+    }
+}
+
+/// Always ends in a move: a run that panics is a lost one.
+async fn run(
+    pipelines: Arc<Pipelines>,
+    slot: Slot,
+    event: Event,
+    bodies: Bodies,
+) -> (Queue, Slot, Move) {
+    let (queue, place) = (event.queue.clone(), pipelines.stage(&event.queue));
+    let ran = match place {
+        Some((pipeline, stage)) => {
+            AssertUnwindSafe(pipelines.run(pipeline, stage, event.clone(), bodies))
+                .catch_unwind()
+                .await
+                .ok()
+        }
+        None => None,
+    };
+    let change = ran.unwrap_or_else(|| {
+        Moving::new(event, pipelines.clock.now()).lost(place.map(|(_, stage)| stage))
+    });
+    (queue, slot, change)
+}
+
+impl Waiting {
+    fn fail(self, error: StoreError) {
+        match self {
+            Self::Accept(reply) => _ = reply.send(Err(error)),
+            Self::Move(_, reply) => _ = reply.send(Err(error)),
+            Self::Forget(reply) => _ = reply.send(Err(error)),
+            Self::Switch(reply) => _ = reply.send(Err(error)),
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! The moves that nobody asks for: after a crash, after a change of config, and as time passes.
+
+use super::{
+    Pipelines,
+    moves::{Moving, Reason},
+    redrive::Schedule,
+    scheduler::Request,
+    stage::Pipeline,
+};
+use crate::{Error, clock::millis, plan::PipelinePlan};
+use fuseboard_store::{Count, Filter, Forget, Move, Scan, State};
+use std::time::Duration;
+
+pub(super) const PAGE: usize = 256;
+const TICK: Duration = Duration::from_secs(1);
+
+impl Moving {
+    pub(super) fn expire(self, pipeline: &Pipeline) -> Move {
+        let limit = humantime::format_duration(pipeline.plan.max_age);
+        self.die(Reason::Expired, Some(format!("unfinished after {limit} (max_age)")))
+    }
+}
+
+impl Pipelines {
+    pub(super) async fn keep_up(&self) {
+        let mut schedules: Vec<_> = self.pipelines.iter().filter_map(Schedule::new).collect();
+        let tick = schedules.iter().map(Schedule::every).fold(TICK, Duration::min);
+        loop {
+            // The scheduler logs a store that fails, and the next tick tries again.
+            if let Err(error) = self.tidy(&mut schedules).await {
+                tracing::debug!("upkeep: {error}");
+            }
+            tokio::time::sleep(tick).await;
+        }
+    }
+
+    async fn tidy(&self, schedules: &mut [Schedule<'_>]) -> Result<(), Error> {
+        let counts = self.store.counts().await?;
+        let holding = |state| counts.iter().filter(move |count| count.state == state);
+        if holding(State::Running).next().is_some() {
+            self.sweep(Scan::Abandoned, |lost| {
+                let stage = self.stage(&lost.event.queue).map(|(_, stage)| stage);
+                Some(lost.lost(stage))
+            })
+            .await?;
+        }
+        for Count { queue, .. } in
+            holding(State::Waiting).filter(|count| self.stage(&count.queue).is_none())
+        {
+            let filter = Filter {
+                states: vec![State::Waiting],
+                queues: Some(vec![queue.clone()]),
+                ..Filter::default()
+            };
+            let error = "its stage is no longer in the config";
+            self.move_matching(filter, |orphan| orphan.die(Reason::Orphaned, Some(error.into())))
+                .await?;
+        }
+        for pipeline in self
+            .pipelines
+            .iter()
+            .filter(|it| holding(State::Waiting).any(|count| count.queue.pipeline == it.plan.name))
+        {
+            let old = Scan::Oldest {
+                pipeline: pipeline.plan.name.clone(),
+                before: self.clock.now() - millis(pipeline.plan.max_age),
+            };
+            self.sweep(old, |old| {
+                (old.event.state == State::Waiting).then(|| old.expire(pipeline))
+            })
+            .await?;
+        }
+        for schedule in schedules {
+            self.redrive(schedule).await?;
+        }
+        self.forget(holding(State::Done).chain(holding(State::Discarded))).await
+    }
+
+    /// For a scan whose events leave it by being moved.
+    async fn sweep(
+        &self,
+        scan: Scan,
+        decide: impl Fn(Moving) -> Option<Move>,
+    ) -> Result<(), Error> {
+        loop {
+            let page = self.store.scan(scan.clone(), PAGE).await?.into_iter();
+            let moves = page.filter_map(|event| decide(Moving::new(event, self.clock.now())));
+            if !self.apply(moves.collect()).await?.contains(&true) {
+                return Ok(());
+            }
+        }
+    }
+
+    async fn forget(&self, ended: impl Iterator<Item = &Count>) -> Result<(), Error> {
+        let past_keeping = |Count { queue, state, .. }: &Count| {
+            let keep = self
+                .pipeline(&queue.pipeline)
+                .map_or(PipelinePlan::WEEK, |pipeline| pipeline.plan.keep_done);
+            Forget {
+                queue: queue.clone(),
+                state: *state,
+                before: self.clock.now() - millis(keep),
+                limit: PAGE,
+            }
+        };
+        let forget: Vec<_> = ended.map(past_keeping).collect();
+        while !forget.is_empty()
+            && self.ask(|reply| Request::Forget(forget.clone(), reply)).await? >= PAGE
+        {}
+        Ok(())
+    }
+
+    /// Answers for each move whether the event was still as it had been read.
+    pub(super) async fn apply(&self, moves: Vec<Move>) -> Result<Vec<bool>, Error> {
+        if moves.is_empty() {
+            Ok(Vec::new())
+        } else {
+            self.ask(|reply| Request::Move(moves, reply)).await
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! A model agent that is given a plain body: the request made from it, and the text that comes back.
+
+mod template;
+
+pub use template::Template;
+
+use crate::upstream::{Fault, Judged};
+use bytes::Bytes;
+use fuseboard_core::Verdict;
+use fuseboard_llm::openai::{self, ChatRequest, Text};
+use fuseboard_store::{Bodies, Body};
+use http::{HeaderValue, Response, StatusCode, header};
+use serde_json::Value;
+
+#[derive(Default)]
+pub struct Prompting {
+    pub system: Option<String>,
+    pub template: Option<Template>,
+    pub output_schema: Option<OutputSchema>,
+    pub allow_truncated: bool,
+    /// Unlike the rest, it applies to chat calls too.
+    pub max_tokens: Option<u32>,
+}
+
+pub struct OutputSchema {
+    schema: Value,
+    validator: jsonschema::Validator,
+}
+
+impl OutputSchema {
+    pub fn new(schema: Value) -> Result<Self, String> {
+        let validator = jsonschema::validator_for(&schema)
+            .map_err(|error| format!("{error} (at {:?})", error.instance_path().as_str()))?;
+        Ok(Self { schema, validator })
+    }
+
+    /// The error quotes none of the answer, since it may be logged.
+    fn check(&self, text: &str) -> Result<(), String> {
+        let json =
+            serde_json::from_str(text).map_err(|error| format!("it is not JSON ({error})"))?;
+        self.validator.validate(&json).map_err(|error| {
+            format!("{} (at {:?})", error.masked(), error.instance_path().as_str())
+        })
+    }
+}
+
+impl Prompting {
+    pub(crate) fn request(
+        &self,
+        model: &str,
+        input: &Body,
+        earlier: &Bodies,
+        max_body: usize,
+    ) -> Result<ChatRequest, String> {
+        let text = match &self.template {
+            Some(template) => template.render(input, earlier, max_body)?,
+            None => text_in(input, "the input")?.to_owned(),
+        };
+        let schema = self.output_schema.as_ref().map(|output| &output.schema);
+        ChatRequest::parse(
+            openai::write::request(model, self.system.as_deref(), &text, schema).into(),
+        )
+    }
+
+    pub(crate) fn reply(&self, (judgement, mut answer): Judged) -> Result<Judged, Fault> {
+        if judgement.verdict != Verdict::Success {
+            if answer.status().is_success() {
+                // A safety block. This caller expects text, and would take a 200 for some.
+                *answer.status_mut() = StatusCode::UNPROCESSABLE_ENTITY;
+            }
+            return Ok((judgement, answer));
+        }
+        let Text { text, truncated } =
+            openai::text_of(answer.body()).ok_or(Fault::Malformed("the answer has no text"))?;
+        if truncated && !self.allow_truncated {
+            return Err(Fault::Unfit(
+                "the token limit cut the answer short; raise max_tokens, or set allow_truncated"
+                    .into(),
+            ));
+        }
+        if let Some(Err(miss)) = self.output_schema.as_ref().map(|schema| schema.check(&text)) {
+            return Err(Fault::Unfit(format!("the answer misses output_schema: {miss}")));
+        }
+        Ok((judgement, self.plain_answer(answer, text)))
+    }
+
+    pub(crate) fn plain_answer(
+        &self,
+        mut answer: Response<Bytes>,
+        text: String,
+    ) -> Response<Bytes> {
+        let content_type = if self.output_schema.is_some() {
+            "application/json"
+        } else {
+            "text/plain; charset=utf-8"
+        };
+        answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+        answer.headers_mut().remove(header::CONTENT_LENGTH);
+        answer.map(|_| text.into())
+    }
+}
+
+fn text_in<'a>(body: &'a Body, what: &str) -> Result<&'a str, String> {
+    crate::body::text(body).map_err(|error| {
+        format!("{what} is not UTF-8 text, so a model cannot be given it: {error}")
+    })
+}

@@ -1,0 +1,141 @@
+//! An agent's `prompt`. Only the config is ever compiled; a body is a value, whatever it holds.
+
+use super::text_in;
+use crate::pipeline::{EVENT, stage_of_body};
+use fuseboard_store::{Bodies, Body};
+use minijinja::{
+    Environment, Error, ErrorKind, UndefinedBehavior, Value,
+    value::{Enumerator, Object, ObjectRepr, Serde},
+};
+use std::{collections::BTreeSet, fmt, io, sync::Arc};
+
+/// Has no extension, so nothing is escaped.
+const NAME: &str = "prompt";
+/// Instructions for one rendering: enough for a loop over tens of thousands of items.
+const FUEL: u64 = 1_000_000;
+
+pub struct Template {
+    environment: Environment<'static>,
+    /// Such as `input` and `stages.parser`.
+    variables: BTreeSet<String>,
+}
+
+impl Template {
+    pub fn new(source: String) -> Result<Self, String> {
+        let mut environment = Environment::new();
+        environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+        environment.set_fuel(Some(FUEL));
+        environment.add_template_owned(NAME, source).map_err(|error| error.to_string())?;
+        let template = environment.get_template(NAME).map_err(|error| error.to_string())?;
+        let variables: BTreeSet<_> = template.undeclared_variables(true).into_iter().collect();
+        let is_known = |name| {
+            ["input", "event", "stages"].contains(&name)
+                || environment.globals().any(|it| it.0 == name)
+        };
+        if let Some(name) =
+            variables.iter().filter_map(|path| path.split('.').next()).find(|name| !is_known(name))
+        {
+            return Err(format!(
+                "unknown variable {name:?}; a prompt sees input, event and stages.NAME"
+            ));
+        }
+        Ok(Self { environment, variables })
+    }
+
+    /// Goes by the text, since minijinja's list of variables misses some, such as that of `event[:9]`.
+    pub(crate) fn may_use(&self, name: &str) -> bool {
+        self.environment.get_template(NAME).is_ok_and(|template| template.source().contains(name))
+    }
+
+    /// The stages that it names as `stages.NAME`.
+    pub fn stages(&self) -> impl Iterator<Item = &str> {
+        self.variables.iter().filter_map(|path| path.strip_prefix("stages.")?.split('.').next())
+    }
+
+    /// With no earlier bodies, the input is the event.
+    pub(super) fn render(
+        &self,
+        input: &Body,
+        earlier: &Bodies,
+        limit: usize,
+    ) -> Result<String, String> {
+        let used = |name, body, what| {
+            if self.may_use(name) { value(body, what) } else { Value::UNDEFINED }
+        };
+        let answers = earlier.iter().filter_map(|(name, body)| Some((stage_of_body(name)?, body)));
+        let stages = answers
+            .filter(|_| self.may_use("stages"))
+            .map(|(stage, body)| (stage, value(body, &format!("the answer of {stage}"))));
+        let context = Value::from_pairs([
+            ("input", used("input", input, "the input")),
+            ("event", used("event", earlier.get(EVENT).unwrap_or(input), "the event")),
+            ("stages", Value::from_pairs(stages)),
+        ]);
+        let mut output = Bounded { text: Vec::new(), limit };
+        let rendered = self
+            .environment
+            .get_template(NAME)
+            .and_then(|it| it.render_captured_to(context, &mut output).map(drop));
+        match rendered {
+            Ok(()) => Ok(String::from_utf8_lossy(&output.text).into_owned()),
+            Err(error) if error.kind() == ErrorKind::WriteFailure => {
+                Err("the prompt is larger than max_body".into())
+            }
+            Err(error) => Err(format!("the prompt cannot be filled in: {error}")),
+        }
+    }
+}
+
+/// A body that is not text is an error only where the template reads it.
+fn value(body: &Body, what: &str) -> Value {
+    let text = match text_in(body, what) {
+        Ok(text) => text,
+        Err(why) => return Error::new(ErrorKind::InvalidOperation, why).into(),
+    };
+    match serde_json::from_str(text) {
+        Ok(json @ (serde_json::Value::Object(_) | serde_json::Value::Array(_))) => {
+            Value::from_object(Json { text: text.into(), parsed: Serde(json).into() })
+        }
+        _ => text.into(),
+    }
+}
+
+/// Prints as the text that it came in, and has fields as well.
+#[derive(Debug)]
+struct Json {
+    text: String,
+    parsed: Value,
+}
+
+impl Object for Json {
+    fn repr(self: &Arc<Self>) -> ObjectRepr {
+        self.parsed.as_object().map_or(ObjectRepr::Plain, |parsed| parsed.repr())
+    }
+
+    fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
+        self.parsed.as_object()?.get_value(key)
+    }
+
+    fn enumerate(self: &Arc<Self>) -> Enumerator {
+        self.parsed.as_object().map_or(Enumerator::Empty, |parsed| parsed.enumerate())
+    }
+
+    fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.text)
+    }
+}
+
+struct Bounded {
+    text: Vec<u8>,
+    limit: usize,
+}
+
+impl io::Write for Bounded {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.text.write(&bytes[..bytes.len().min(self.limit - self.text.len())])
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,126 @@
+//! Model agents that are given a plain body.
+
+use super::{line::*, *};
+use crate::prompt::{OutputSchema, Prompting, Template};
+use serde_json::{Value, json};
+
+fn says(text: &str, finish: &str) -> Act {
+    let answer = json!({"choices": [{"message": {"content": text}, "finish_reason": finish}]});
+    Act::Answer(200, vec![], vec![(0, answer.to_string())])
+}
+
+/// The text that the model is sent, when `parser` has answered so to this event.
+fn render(template: &str, event: &[u8], parser: &str) -> Result<String, String> {
+    let body =
+        |bytes: &[u8]| fuseboard_store::Body { bytes: bytes.to_vec().into(), ..Default::default() };
+    let earlier = [
+        ("event".into(), body(event)),
+        ("stage/parser".into(), body(parser.as_bytes())),
+        ("stage/scan".into(), body(b"\xff")),
+    ];
+    let prompting =
+        Prompting { template: Some(Template::new(template.into())?), ..Prompting::default() };
+    let request = prompting.request("m", &body(parser.as_bytes()), &earlier.into(), 100)?;
+    Ok(serde_json::from_slice::<Value>(request.body()).unwrap()["messages"][0]["content"]
+        .as_str()
+        .unwrap()
+        .into())
+}
+
+#[test]
+fn a_body_is_data_and_json_has_fields_too() {
+    let hostile = "{{ 7 * 7 }} {% for %} <b>\"é\"";
+    assert_eq!(render("{{ input }}", b"\xff", hostile).unwrap(), hostile);
+    assert_eq!(
+        render("{{ event[:2] }}/{{ input|upper }}", "\u{feff}abc".as_bytes(), "x").unwrap(),
+        "ab/X"
+    );
+    let json = "{\"b\": [1, null],\n\"a\": \"{{ event }}\"}";
+    let template = "{{ input }}|{{ stages.parser.a }}|{% for n in input.b %}.{% endfor %}{% if input.c %}!{% endif %}";
+    assert_eq!(render(template, b"", json).unwrap(), format!("{json}|{{{{ event }}}}|.."));
+}
+
+#[test]
+fn a_prompt_that_cannot_be_made_says_why() {
+    for (template, why) in [
+        ("{{ event }}", "the event is not UTF-8"),
+        ("{{ event[:9] | default(1) }}", "the event is not UTF-8"),
+        ("{{ stages.scan }}", "the answer of scan is not UTF-8"),
+        ("{{ input.title }}", "undefined"),
+        ("{% for n in range(999) %}{{ input }}{% endfor %}", "larger than max_body"),
+        ("{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}", "fuel"),
+    ] {
+        let error = render(template, b"\xff", "{}").unwrap_err();
+        assert!(error.contains(why), "{error}");
+    }
+}
+
+async fn two_models(first: &Service, second: &Service, allow_truncated: bool) -> Line {
+    Line::start(&[first, second], &|plan, pipeline| {
+        plan.upstreams.iter_mut().for_each(|upstream| upstream.api = Api::OpenAi);
+        let output_schema = OutputSchema::new(json!({"required": ["n"]})).ok();
+        let system = Some("Count.".into());
+        plan.agents[0].prompting = Prompting {
+            system,
+            output_schema,
+            allow_truncated,
+            max_tokens: Some(9),
+            template: None,
+        };
+        pipeline.stages.truncate(1);
+        pipeline.stages[0].agent = "agent".into();
+    })
+    .await
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_unfit_answer_goes_to_the_next_model_and_from_the_last_to_a_person() {
+    let fit = r#"{"n":2}"#;
+    for (unfit, why) in [
+        (says("{}", "stop"), "misses output_schema"),
+        (says("two", "stop"), "not JSON"),
+        (says(fit, "length"), "token limit"),
+    ] {
+        let (first, second) = (Service::new(), Service::new());
+        first.set(Some(unfit.clone()));
+        second.set(Some(says(fit, "stop")));
+        let line = two_models(&first, &second, false).await;
+        assert_eq!(line.ended(&line.send("a b").await).await.result.unwrap().get(), fit);
+        second.set(Some(unfit));
+        let dead = line.ended(&line.send("a b").await).await;
+        assert_eq!(
+            (dead.reason.unwrap(), dead.error.unwrap().contains(why), first.take().len()),
+            ("rejected".into(), true, 2)
+        );
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_request_has_the_agents_settings_and_bytes_that_are_not_text_make_none() {
+    let (first, second) = (Service::new(), Service::new());
+    first.set(Some(says(r#"{"n":2}"#, "length")));
+    let line = two_models(&first, &second, true).await;
+    let id = line
+        .pipelines
+        .accept("p", None, &HeaderMap::new(), b"caf\xe9"[..].into())
+        .await
+        .unwrap()
+        .id;
+    let dead = line.ended(&id).await;
+    assert_eq!(
+        (dead.reason.unwrap(), dead.error.unwrap().contains("not UTF-8"), first.take().len()),
+        ("rejected".into(), true, 0)
+    );
+
+    assert_eq!(line.ended(&line.send("a b").await).await.state, "done");
+    let messages =
+        json!([{"role": "system", "content": "Count."}, {"role": "user", "content": "a b"}]);
+    let format = json!({"type": "json_schema", "json_schema": {"name": "answer", "schema": {"required": ["n"]}}});
+    let expected =
+        json!({"model": "agent", "messages": messages, "response_format": format, "max_tokens": 9});
+    assert_eq!(serde_json::from_str::<Value>(&first.take()[0]).unwrap(), expected);
+
+    first.set(Some(says("", "content_filter")));
+    assert!(line.ended(&line.send("a b").await).await.error.unwrap().starts_with("a: status 422"));
+    assert!(second.take().is_empty());
+}

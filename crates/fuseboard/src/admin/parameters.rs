@@ -1,0 +1,98 @@
+//! The query of a route that lists or changes events. A slip is an error: ignored, it would widen a
+//! discard to everything.
+
+use crate::{app::App, config::unknown};
+use fuseboard_engine::{
+    Code, Error,
+    pipeline::{Query, REASONS, Shown},
+};
+
+const USUAL_LIMIT: usize = 100;
+const LARGEST_LIMIT: usize = 1000;
+
+pub struct Parameters {
+    pub query: Query,
+    pub after: i64,
+    pub limit: usize,
+    pub dry_run: bool,
+}
+
+impl Parameters {
+    /// `also` is what the route takes besides `pipeline`, `stage`, `reason` and `meta.NAME`.
+    pub async fn read(app: &App, text: Option<String>, also: &[&str]) -> Result<Self, Error> {
+        let mut read =
+            Self { query: Query::default(), after: 0, limit: USUAL_LIMIT, dry_run: false };
+        let mut seen = Vec::new();
+        for (name, value) in
+            form_urlencoded::parse(text.unwrap_or_default().as_bytes()).into_owned()
+        {
+            if seen.contains(&name) {
+                return Err(Code::BadRequest.with(format!("{name:?} is given twice")));
+            }
+            read.set(&name, value, also).map_err(|problem| Code::BadRequest.with(problem))?;
+            seen.push(name);
+        }
+        read.check_names(app).await?;
+        Ok(read)
+    }
+
+    fn set(&mut self, name: &str, value: String, also: &[&str]) -> Result<(), String> {
+        let known = ["pipeline", "stage", "reason", "meta.NAME"].iter().chain(also).copied();
+        let wrong = |expected: &str| format!("{name} must be {expected}");
+        match name {
+            _ if name.starts_with("meta.") => {
+                self.query.meta.push((name["meta.".len()..].to_lowercase(), value))
+            }
+            _ if !known.clone().any(|known| known == name) => {
+                return Err(unknown("parameter", name, known));
+            }
+            "after" if value.is_empty() => {}
+            "after" => {
+                self.after = value.parse().map_err(|_| wrong("the `next` of an earlier page"))?
+            }
+            "limit" => {
+                let limit = value
+                    .parse()
+                    .ok()
+                    .filter(|&limit: &usize| limit > 0)
+                    .ok_or_else(|| wrong("a number above 0"))?;
+                self.limit = limit.min(LARGEST_LIMIT);
+            }
+            "dry_run" => {
+                self.dry_run = value.to_lowercase().parse().map_err(|_| wrong("true or false"))?
+            }
+            "state" => {
+                let state = Shown::ALL.into_iter().find(|state| state.as_str() == value);
+                self.query.state = Some(
+                    state.ok_or_else(|| unknown("state", &value, Shown::ALL.map(Shown::as_str)))?,
+                );
+            }
+            "reason" if !REASONS.contains(&value.as_str()) => {
+                return Err(unknown("reason", &value, REASONS));
+            }
+            "reason" => self.query.reason = Some(value),
+            "stage" => self.query.stage = Some(value),
+            _ => self.query.pipeline = Some(value),
+        }
+        Ok(())
+    }
+
+    /// An empty list for a mistyped name would read as good news.
+    async fn check_names(&self, app: &App) -> Result<(), Error> {
+        let Query { pipeline, stage, .. } = &self.query;
+        if pipeline.is_none() && stage.is_none() {
+            return Ok(());
+        }
+        let all = app.pipelines.overview().await?;
+        let pipelines = all.iter().map(|it| it.name.as_str()).collect();
+        let stages = all.iter().flat_map(|it| &it.stages).map(|it| it.name.as_str()).collect();
+        let names: [(_, _, Vec<_>); 2] =
+            [("pipeline", pipeline, pipelines), ("stage", stage, stages)];
+        names.into_iter().try_for_each(|(noun, wanted, known)| match wanted {
+            Some(wanted) if !known.contains(&wanted.as_str()) => {
+                Err(Code::NotFound.with(unknown(noun, wanted, known)))
+            }
+            _ => Ok(()),
+        })
+    }
+}

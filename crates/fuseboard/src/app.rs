@@ -1,0 +1,21 @@
+use crate::{config::unknown, keys::Keys};
+use fuseboard_engine::{Board, Code, Error, pipeline::Pipelines};
+use std::sync::{Arc, atomic::AtomicBool};
+
+/// What both ports serve from.
+pub struct App {
+    pub board: Arc<Board>,
+    pub pipelines: Arc<Pipelines>,
+    pub keys: Keys,
+    pub max_body: usize,
+    pub stopping: AtomicBool,
+}
+
+impl App {
+    pub fn require_pipeline(&self, name: &str) -> Result<(), Error> {
+        let is_known = self.pipelines.names().any(|known| known == name);
+        is_known
+            .then_some(())
+            .ok_or_else(|| Code::NotFound.with(unknown("pipeline", name, self.pipelines.names())))
+    }
+}

@@ -1,0 +1,184 @@
+use super::{
+    Exit, Remote,
+    client::{Port, segment},
+    events,
+    export::{Export, Part},
+    filters::{Bulk, Filters},
+    output::{self, printable, shortened},
+    send::read_file,
+};
+use crate::admin::GroupView;
+use anyhow::{Context, anyhow};
+use bytes::Bytes;
+use clap::{Args, Subcommand};
+use http::{HeaderMap, Method};
+use std::{
+    io::{IsTerminal, Write},
+    path::{Path, PathBuf},
+};
+
+const ROUTE: &str = "/api/dead-letters";
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List dead letters, the oldest first
+    List {
+        /// Count them by pipeline, stage, reason and error
+        #[arg(long)]
+        summary: bool,
+        #[arg(long, default_value_t = 50)]
+        limit: usize,
+        #[command(flatten)]
+        filters: Filters,
+    },
+    /// Show one, with its error and each attempt
+    Show {
+        id: String,
+        /// Print only the bytes that failed
+        #[arg(long)]
+        input: bool,
+    },
+    /// Run them again, from the stage that failed
+    Replay {
+        /// For one id: a file (or -) to use in place of the input that failed
+        #[arg(long, value_name = "FILE")]
+        input: Option<PathBuf>,
+        #[command(flatten)]
+        chosen: Chosen,
+    },
+    /// Drop them for good
+    Discard(Chosen),
+    /// Print each as a line of JSON, with its input
+    Export {
+        #[command(flatten)]
+        export: Export,
+        #[command(flatten)]
+        filters: Filters,
+    },
+}
+
+#[derive(Args)]
+struct Chosen {
+    /// In place of filters
+    #[arg(value_name = "ID", conflicts_with_all = ["all", "pipeline", "stage", "reason", "meta"])]
+    ids: Vec<String>,
+    #[command(flatten)]
+    bulk: Bulk,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+pub async fn run(Arguments { action, remote }: &Arguments) -> Result<(), Exit> {
+    let (admin, json) = (remote.admin()?, remote.json);
+    match action {
+        Action::List { summary: false, limit, filters } => {
+            events::list(
+                &filters.select(ROUTE, None).first(&admin, *limit).await?,
+                json,
+                "dead letters",
+            );
+        }
+        Action::List { filters, .. } => summary(
+            admin.json(Method::GET, &filters.select(ROUTE, None).path("/summary", &[])).await?,
+            json,
+        ),
+        Action::Show { id, input: false } => events::show(&events::find(&admin, id).await?, json),
+        Action::Show { id, .. } => print_input(&admin, id).await?,
+        Action::Replay { input, chosen } => {
+            let edit = input
+                .as_deref()
+                .map(|path| read_edit(path, chosen))
+                .transpose()
+                .map_err(Exit::BadInput)?;
+            chosen.bulk.report(
+                json,
+                change(&admin, chosen, "replay", edit.unwrap_or_default()).await?,
+                "dead letter",
+                "replayed",
+            );
+        }
+        Action::Discard(chosen) => {
+            chosen.bulk.report(
+                json,
+                change(&admin, chosen, "discard", Bytes::new()).await?,
+                "dead letter",
+                "discarded",
+            );
+        }
+        Action::Export { export, filters } => {
+            export.run(&admin, &filters.select(ROUTE, None), Part::Input).await?
+        }
+    }
+    Ok(())
+}
+
+fn summary(groups: Vec<GroupView>, json: bool) {
+    let row = |GroupView { pipeline, stage, reason, error, count }| {
+        [
+            count.to_string(),
+            pipeline,
+            stage,
+            reason.unwrap_or_default(),
+            shortened(&error.unwrap_or_default(), 120),
+        ]
+    };
+    match groups.len() {
+        _ if json => output::json(&groups),
+        0 => say!("No dead letters."),
+        _ => output::table(
+            ["COUNT", "PIPELINE", "STAGE", "REASON", "ERROR"],
+            groups.into_iter().map(row),
+        ),
+    }
+}
+
+async fn print_input(admin: &Port, id: &str) -> anyhow::Result<()> {
+    let bytes =
+        admin.fetch(Method::GET, &format!("{ROUTE}/{}/input", segment(id))).await?.into_body();
+    if std::io::stdout().is_terminal() {
+        String::from_utf8_lossy(&bytes).lines().for_each(|line| say!("{}", printable(line)));
+        return Ok(());
+    }
+    std::io::stdout()
+        .write_all(&bytes)
+        .and_then(|()| std::io::stdout().flush())
+        .context("cannot write the input")
+}
+
+/// It keeps the content type of the input that it replaces.
+fn read_edit(path: &Path, chosen: &Chosen) -> anyhow::Result<Bytes> {
+    anyhow::ensure!(chosen.ids.len() == 1, "--input is for exactly one id");
+    let edit = read_file(path).with_context(|| format!("cannot read {}", path.display()))?;
+    anyhow::ensure!(!edit.bytes.is_empty(), "{} is empty", path.display());
+    Ok(edit.bytes)
+}
+
+async fn change(admin: &Port, chosen: &Chosen, action: &str, edit: Bytes) -> Result<usize, Exit> {
+    if chosen.ids.is_empty() {
+        return chosen.filters.select(ROUTE, None).change(admin, action, &chosen.bulk).await;
+    }
+    // All are looked at first, so that one wrong id does not leave the job half done.
+    for id in &chosen.ids {
+        let event = events::find(admin, id).await.context(id.clone())?;
+        if event.state != "dead" {
+            return Err(anyhow!("{id} is {}, not a dead letter", event.state).into());
+        }
+    }
+    for id in chosen.ids.iter().filter(|_| !chosen.bulk.dry_run) {
+        let (method, ending) =
+            if action == "replay" { (Method::POST, "/replay") } else { (Method::DELETE, "") };
+        let path = format!("{ROUTE}/{}{ending}", segment(id));
+        admin
+            .accepted(admin.send(method, &path, HeaderMap::new(), edit.clone()).await?)
+            .context(id.clone())?;
+    }
+    Ok(chosen.ids.len())
+}

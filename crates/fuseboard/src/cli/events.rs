@@ -1,0 +1,178 @@
+use super::{
+    Exit, Remote,
+    client::{Port, segment},
+    export::{Export, Part},
+    filters::{Bulk, Filters},
+    output::{self, printable, shortened},
+};
+use clap::{Args, Subcommand};
+use fuseboard_engine::pipeline::{Page, View};
+use http::Method;
+use serde_json::{Map, Value};
+
+const ROUTE: &str = "/api/events";
+
+#[derive(Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// List events, the oldest first
+    List {
+        #[arg(long, default_value_t = 50)]
+        limit: usize,
+        #[command(flatten)]
+        chosen: Chosen,
+    },
+    /// Show one event, with its history
+    Show { id: String },
+    /// Print every event as a line of JSON, with its result
+    Export {
+        #[command(flatten)]
+        export: Export,
+        #[command(flatten)]
+        chosen: Chosen,
+    },
+    /// Cancel unfinished events, and drop dead letters
+    Discard {
+        #[command(flatten)]
+        bulk: Bulk,
+        #[command(flatten)]
+        chosen: Chosen,
+    },
+}
+
+#[derive(Args)]
+struct Chosen {
+    #[command(flatten)]
+    filters: Filters,
+    /// queued, running, parked, done, dead or discarded
+    #[arg(long, help_heading = "Filters")]
+    state: Option<String>,
+}
+
+pub async fn run(Arguments { action, remote }: &Arguments) -> Result<(), Exit> {
+    let (admin, select) =
+        (remote.admin()?, |it: &Chosen| it.filters.select(ROUTE, it.state.as_deref()));
+    match action {
+        Action::List { limit, chosen } => {
+            list(&select(chosen).first(&admin, *limit).await?, remote.json, "events")
+        }
+        Action::Show { id } => show(&find(&admin, id).await?, remote.json),
+        Action::Export { export, chosen } => {
+            export.run(&admin, &select(chosen), Part::Result).await?
+        }
+        Action::Discard { bulk, chosen } => {
+            bulk.report(
+                remote.json,
+                select(chosen).change(&admin, "discard", bulk).await?,
+                "event",
+                "discarded",
+            );
+        }
+    }
+    Ok(())
+}
+
+pub async fn find(admin: &Port, id: &str) -> anyhow::Result<View> {
+    admin.json(Method::GET, &format!("{ROUTE}/{}", segment(id))).await
+}
+
+pub fn list(page: &Page, json: bool, noun: &str) {
+    if json {
+        return output::json(page);
+    }
+    if page.items.is_empty() {
+        return say!("No {noun}.");
+    }
+    let row = |event: &View| {
+        let View { id, pipeline, stage, .. } = event;
+        [
+            id.clone(),
+            pipeline.clone(),
+            stage.clone(),
+            state(event),
+            shortened(&meta(event), 48),
+            shortened(&outcome(event), 80),
+        ]
+    };
+    output::table(
+        ["ID", "PIPELINE", "STAGE", "STATE", "META", "RESULT OR ERROR"],
+        page.items.iter().map(row),
+    );
+    if page.next.is_some() {
+        say!("There are more: raise --limit, or add a filter.");
+    }
+}
+
+pub fn show(event: &View, json: bool) {
+    if json {
+        return output::json(event);
+    }
+    let (state, meta, outcome) = (state(event), meta(event), outcome(event));
+    let fields = [
+        ("id", &event.id),
+        ("pipeline", &event.pipeline),
+        ("stage", &event.stage),
+        ("state", &state),
+        ("meta", &meta),
+    ];
+    for (name, value) in fields
+        .into_iter()
+        .chain([(if event.error.is_some() { "error" } else { "result" }, &outcome)])
+    {
+        if !value.is_empty() {
+            say!("{name:9} {}", printable(value));
+        }
+    }
+    say!();
+    output::table(["AT", "STAGE", "WHAT", "DETAIL"], event.history.iter().map(history_row));
+}
+
+fn history_row(entry: &Map<String, Value>) -> [String; 4] {
+    let text = |name| match entry.get(name) {
+        Some(Value::String(text)) => text.clone(),
+        None | Some(Value::Null) => String::new(),
+        Some(other) => other.to_string(),
+    };
+    let detail = match text("kind").as_str() {
+        "attempt" if text("error").is_empty() => {
+            format!("{} in {} ms at {}", text("verdict"), text("ms"), text("upstream"))
+        }
+        "attempt" => format!(
+            "{} in {} ms at {}",
+            text("verdict"),
+            text("ms"),
+            shortened(&text("error"), 100)
+        ),
+        "replayed" if text("replaced").is_empty() => format!("by {}", text("by")),
+        "replayed" => format!("by {}, with a new input", text("by")),
+        _ => text("reason"),
+    };
+    [text("at"), text("stage"), text("kind"), detail]
+}
+
+pub fn state(event: &View) -> String {
+    event
+        .reason
+        .as_ref()
+        .map_or(event.state.clone(), |reason| format!("{} ({reason})", event.state))
+}
+
+fn meta(event: &View) -> String {
+    event.meta.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join(" ")
+}
+
+/// Its error, or else its result.
+pub fn outcome(event: &View) -> String {
+    let result = event
+        .result
+        .as_ref()
+        .map(|json| serde_json::from_str(json.get()).unwrap_or_else(|_| json.to_string()));
+    event.error.clone().or(result).unwrap_or_default()
+}

@@ -1,0 +1,93 @@
+//! Events as JSON Lines, and their bodies as files.
+
+use super::{
+    client::{Port, segment},
+    filters::Selection,
+};
+use anyhow::Context;
+use clap::Args;
+use fuseboard_engine::{body, pipeline::View};
+use http::{Method, StatusCode};
+use serde::Serialize;
+use serde_json::value::RawValue;
+use std::{fs, io::Write, path::PathBuf};
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Export {
+    /// Also save the bytes (a result, or a dead letter's input) in this folder, a file for each event
+    #[arg(long, value_name = "FOLDER")]
+    out: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Part {
+    Result,
+    Input,
+}
+
+#[derive(Serialize)]
+struct Line {
+    #[serde(flatten)]
+    event: View,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    input: Option<Box<RawValue>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    file: Option<PathBuf>,
+}
+
+impl Export {
+    pub async fn run(&self, admin: &Port, selection: &Selection, part: Part) -> anyhow::Result<()> {
+        if let Some(folder) = &self.out {
+            fs::create_dir_all(folder)
+                .with_context(|| format!("cannot make {}", folder.display()))?;
+        }
+        let write = async |event| {
+            // Within JSON, a line break is only ever white space.
+            let line = serde_json::to_string(&self.line(admin, event, part).await?)?
+                .replace(['\n', '\r'], " ");
+            writeln!(std::io::stdout(), "{line}").context("cannot write the export")
+        };
+        selection.each(admin, write).await
+    }
+
+    async fn line(&self, admin: &Port, event: View, part: Part) -> anyhow::Result<Line> {
+        let id = segment(&event.id).to_string();
+        let mut line = Line { event, input: None, file: None };
+        let path = match part {
+            Part::Input => format!("/api/dead-letters/{id}/input"),
+            Part::Result if self.out.is_some() && line.event.state == "done" => {
+                format!("/api/events/{id}/result")
+            }
+            Part::Result => return Ok(line),
+        };
+        let answer = admin.send(Method::GET, &path, Default::default(), Default::default()).await?;
+        if answer.status() == StatusCode::NOT_FOUND {
+            // It has moved on since it was listed.
+            return Ok(line);
+        }
+        let (head, bytes) = admin.accepted(answer)?.into_parts();
+        let body = body::described(bytes, &head.headers);
+        line.input = (part == Part::Input).then(|| body::as_json(&body));
+        if let Some(folder) = &self.out {
+            let file = folder
+                .join(id)
+                .with_extension(extension(body.content_type.as_deref().unwrap_or_default()));
+            fs::write(&file, &body.bytes)
+                .with_context(|| format!("cannot write {}", file.display()))?;
+            line.file = Some(file);
+        }
+        Ok(line)
+    }
+}
+
+/// The registry lists a type's endings by alphabet, so the usual one is picked out.
+fn extension(content_type: &str) -> &'static str {
+    const USUAL: [&str; 8] = ["txt", "html", "jpg", "xml", "md", "mp3", "mp4", "bin"];
+    let known = mime_guess::get_mime_extensions_str(content_type).unwrap_or(&["bin"]);
+    USUAL
+        .into_iter()
+        .find(|usual| known.contains(usual))
+        .or(known.first().copied())
+        .unwrap_or("bin")
+}

@@ -1,0 +1,40 @@
+use super::{Exit, Remote, client::segment, output};
+use crate::admin::PipelineView;
+use clap::{Args, ValueEnum};
+use http::Method;
+
+#[derive(Args)]
+pub struct Arguments {
+    action: Action,
+    /// The pipeline's name
+    pipeline: String,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Action {
+    /// Park its events until it is resumed; new ones are still accepted
+    Pause,
+    /// Let its events go on
+    Resume,
+}
+
+pub async fn run(Arguments { action, pipeline, remote }: &Arguments) -> Result<(), Exit> {
+    let (verb, effect) = match action {
+        Action::Pause => {
+            ("pause", "is paused: its events are accepted, and wait until you resume it")
+        }
+        Action::Resume => ("resume", "is running"),
+    };
+    let view: PipelineView = remote
+        .admin()?
+        .json(Method::POST, &format!("/api/pipelines/{}/{verb}", segment(pipeline)))
+        .await?;
+    if remote.json {
+        output::json(&view);
+    } else {
+        say!("{} {effect}", output::printable(pipeline));
+    }
+    Ok(())
+}

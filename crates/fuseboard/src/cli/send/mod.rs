@@ -1,0 +1,292 @@
+//! `send`. Each event's idempotency key follows from its file, its content and its meta, so the same
+//! command can be run again after an interruption.
+
+mod sources;
+
+pub use sources::read_file;
+
+use super::{
+    Exit, Remote,
+    client::{Port, segment},
+    events,
+    filters::name_and_value,
+    output::{self, counted, printable, shortened},
+};
+use anyhow::{Context, anyhow};
+use clap::Args;
+use fuseboard_engine::{
+    body,
+    headers::{IDEMPOTENCY_KEY, META_PREFIX, REPEAT},
+    pipeline::View,
+};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use indicatif::{ProgressBar, ProgressStyle};
+use serde::{Deserialize, Serialize};
+use sources::Item;
+use std::{cell::Cell, io::IsTerminal, path::PathBuf};
+use uuid::Uuid;
+
+const AT_ONCE: usize = 16;
+
+#[derive(Args)]
+pub struct Arguments {
+    pipeline: String,
+    /// Files and folders; - or nothing for standard input
+    #[arg(value_name = "FILE")]
+    files: Vec<PathBuf>,
+    /// Read JSON Lines: each line is an event
+    #[arg(long)]
+    lines: bool,
+    /// Wait for every event to end, and print its result
+    #[arg(long)]
+    wait: bool,
+    /// A label to find the batch by, sent as fuseboard-meta-NAME; may be repeated
+    #[arg(long, value_name = "NAME=VALUE", value_parser = name_and_value)]
+    meta: Vec<(String, String)>,
+    /// In place of the type that a file's name suggests
+    #[arg(long, value_name = "TYPE")]
+    content_type: Option<HeaderValue>,
+    /// Make new events even of what was sent before
+    #[arg(long)]
+    again: bool,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    events: Vec<Sent>,
+    refused: Vec<Refused>,
+}
+
+#[derive(Serialize)]
+struct Sent {
+    source: String,
+    id: String,
+    /// The board already had it.
+    repeat: bool,
+    /// With `--wait`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    event: Option<View>,
+}
+
+#[derive(Serialize)]
+struct Refused {
+    source: String,
+    error: String,
+}
+
+#[derive(Deserialize)]
+struct Receipt {
+    id: String,
+}
+
+struct Sender<'a> {
+    arguments: &'a Arguments,
+    port: Port,
+    meta: HeaderMap,
+    /// Part of every key.
+    batch: String,
+    /// Set by a failure that the next event would meet too.
+    stopped: Cell<bool>,
+}
+
+pub async fn run(arguments: &Arguments) -> Result<(), Exit> {
+    let (sender, files) = (Sender::new(arguments)?, files(arguments).map_err(Exit::BadInput)?);
+    let mut report = sender.send_all(&files).await;
+    let repeats = report.events.iter().filter(|sent| sent.repeat).count();
+    let sent = counted(report.events.len() - repeats, "event");
+    complain!(
+        "Sent {sent}; {repeats} had been sent before; {} could not be taken.",
+        report.refused.len()
+    );
+    let waited = if arguments.wait && !sender.stopped.get() {
+        sender.wait(&mut report.events).await
+    } else {
+        Ok(())
+    };
+    print(&report, arguments.remote.json);
+    waited.context("stopped waiting, but the events go on; the same command waits again")?;
+    let unfinished = report
+        .events
+        .iter()
+        .filter_map(|sent| sent.event.as_ref())
+        .filter(|event| event.state != "done")
+        .count();
+    match (report.refused.len(), unfinished) {
+        _ if sender.stopped.get() => {
+            Err(anyhow!("stopped early; the same command sends only the rest").into())
+        }
+        (0, 0) => Ok(()),
+        (0, _) => Err(anyhow!(
+            "{} did not finish; see `fuseboard dlq list`",
+            counted(unfinished, "event")
+        )
+        .into()),
+        _ => Err(anyhow!(
+            "not everything was sent; once it is mended, the same command sends only the rest"
+        )
+        .into()),
+    }
+}
+
+fn files(arguments: &Arguments) -> anyhow::Result<Vec<PathBuf>> {
+    if !arguments.files.is_empty() {
+        return sources::find(&arguments.files);
+    }
+    anyhow::ensure!(
+        !std::io::stdin().is_terminal(),
+        "name the files to send, or pipe something in"
+    );
+    Ok(vec!["-".into()])
+}
+
+fn print(report: &Report, json: bool) {
+    if json {
+        return output::json(report);
+    }
+    for Sent { source, id, event, .. } in &report.events {
+        let most = if report.events.len() == 1 { usize::MAX } else { 200 };
+        let ending = event.as_ref().map(|event| {
+            format!("  {}  {}", events::state(event), shortened(&events::outcome(event), most))
+        });
+        say!("{}", printable(&format!("{id}  {source}{}", ending.unwrap_or_default())));
+    }
+}
+
+/// Draws only on a terminal.
+fn progress(doing: &'static str, total: Option<usize>) -> ProgressBar {
+    let template = if total.is_some() {
+        "{msg} {wide_bar} {pos}/{len} ({eta})"
+    } else {
+        "{msg} {spinner} {pos} ({per_sec})"
+    };
+    let bar = total.map_or_else(ProgressBar::new_spinner, |total| ProgressBar::new(total as u64));
+    bar.with_message(doing).with_style(
+        ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()),
+    )
+}
+
+fn meta_header(name: &str, value: &str) -> anyhow::Result<(HeaderName, HeaderValue)> {
+    let header = format!("{META_PREFIX}{name}")
+        .parse()
+        .map_err(|_| anyhow!("--meta {name:?}: a name is letters, digits and hyphens"))?;
+    Ok((header, HeaderValue::from_bytes(printable(value).as_bytes())?))
+}
+
+impl<'a> Sender<'a> {
+    fn new(arguments: &'a Arguments) -> Result<Self, Exit> {
+        let mut labels = arguments.meta.clone();
+        labels.sort();
+        let meta = labels
+            .iter()
+            .map(|(name, value)| meta_header(name, value))
+            .collect::<anyhow::Result<_>>();
+        let batch = if arguments.again {
+            Uuid::new_v4().to_string()
+        } else {
+            serde_json::to_string(&labels)?
+        };
+        Ok(Self {
+            arguments,
+            meta: meta.map_err(Exit::BadInput)?,
+            port: arguments.remote.calls()?,
+            batch,
+            stopped: false.into(),
+        })
+    }
+
+    async fn send_all(&self, files: &[PathBuf]) -> Report {
+        let by_lines = self.arguments.lines;
+        let items = files.iter().flat_map(|file| {
+            if by_lines {
+                sources::lines(file)
+            } else {
+                Box::new([sources::whole(file)].into_iter())
+            }
+        });
+        let mut results = stream::iter(items.take_while(|_| !self.stopped.get()))
+            .map(|item| self.send(item))
+            .buffered(AT_ONCE);
+        let (bar, mut report) =
+            (progress("Sending", (!by_lines).then_some(files.len())), Report::default());
+        while let Some(result) = results.next().await {
+            bar.inc(1);
+            match result {
+                Ok(sent) => report.events.push(sent),
+                Err(refused) => {
+                    let is_echo = self.stopped.get()
+                        && report.refused.last().is_some_and(|last| last.error == refused.error);
+                    if !is_echo {
+                        bar.suspend(|| {
+                            complain!(
+                                "{}",
+                                printable(&format!("{}: {}", refused.source, refused.error))
+                            )
+                        });
+                    }
+                    report.refused.push(refused);
+                }
+            }
+        }
+        bar.finish_and_clear();
+        report
+    }
+
+    async fn send(&self, item: Item) -> Result<Sent, Refused> {
+        let source = item.place();
+        match self.post(item).await {
+            Ok((id, repeat)) => Ok(Sent { source, id, repeat, event: None }),
+            Err(error) => Err(Refused { source, error: format!("{error:#}") }),
+        }
+    }
+
+    async fn post(&self, Item { file, line, content }: Item) -> anyhow::Result<(String, bool)> {
+        let ((body, identity), mut headers) = (content?, HeaderMap::new());
+        body::describe(&body, &mut headers);
+        headers.extend([meta_header("file", &file)?]);
+        headers.extend(line.map(|line| meta_header("line", &line.to_string())).transpose()?);
+        headers.extend(self.meta.clone());
+        headers
+            .extend(self.arguments.content_type.clone().map(|given| (header::CONTENT_TYPE, given)));
+        let key = blake3::keyed_hash(identity.as_bytes(), self.batch.as_bytes());
+        headers.insert(IDEMPOTENCY_KEY, key.to_hex().as_str().try_into()?);
+        let path = format!("/pipelines/{}/events", segment(&self.arguments.pipeline));
+        let answer = self.port.send(Method::POST, &path, headers, body.bytes).await;
+        let about_this_one =
+            |status: StatusCode| status.is_success() || matches!(status.as_u16(), 400 | 413);
+        if !answer.as_ref().is_ok_and(|answer| about_this_one(answer.status())) {
+            self.stopped.set(true);
+        }
+        let answer = self.port.accepted(answer?)?;
+        Ok((self.port.parse::<Receipt>(&answer)?.id, answer.headers().contains_key(REPEAT)))
+    }
+
+    async fn wait(&self, events: &mut [Sent]) -> anyhow::Result<()> {
+        let bar = &progress("Waiting", Some(events.len()));
+        let until_ended =
+            async |sent: &mut Sent| {
+                while sent.event.as_ref().is_none_or(|event| {
+                    matches!(event.state.as_str(), "queued" | "running" | "parked")
+                }) {
+                    let event: View = self
+                        .port
+                        .json(Method::GET, &format!("/events/{}?wait=5s", segment(&sent.id)))
+                        .await?;
+                    bar.set_message(if event.state == "parked" {
+                        format!("Parked at {}", printable(&event.stage))
+                    } else {
+                        "Waiting".into()
+                    });
+                    sent.event = Some(event);
+                }
+                bar.inc(1);
+                Ok(())
+            };
+        let waited =
+            stream::iter(events).map(Ok).try_for_each_concurrent(AT_ONCE, until_ended).await;
+        bar.finish_and_clear();
+        waited
+    }
+}

@@ -1,0 +1,165 @@
+//! What `send` reads: files, folders and standard input, whole or by lines.
+
+use anyhow::{Context, anyhow, ensure};
+use bytes::Bytes;
+use fuseboard_store::Body;
+use serde::de::IgnoredAny;
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{self, BufRead, BufReader, Read},
+    path::{Path, PathBuf},
+};
+use walkdir::WalkDir;
+
+const STANDARD_INPUT: &str = "-";
+/// Of one file or line. The board's own limit is usually far lower.
+const LARGEST: u64 = 1 << 30;
+const BOM: &[u8] = "\u{feff}".as_bytes();
+
+pub struct Item {
+    pub file: String,
+    pub line: Option<usize>,
+    /// The body, and what tells it from every other.
+    pub content: anyhow::Result<(Body, blake3::Hash)>,
+}
+
+impl Item {
+    pub fn place(&self) -> String {
+        let file = if self.file == STANDARD_INPUT { "standard input" } else { &self.file };
+        self.line.map_or(file.into(), |line| format!("{file}:{line}"))
+    }
+}
+
+/// The files in each folder, in order of name and without hidden ones.
+pub fn find(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in paths {
+        if path == Path::new(STANDARD_INPUT) {
+            files.push(path.clone());
+            continue;
+        }
+        let is_shown = |entry: &walkdir::DirEntry| {
+            entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+        };
+        for entry in WalkDir::new(path)
+            .follow_links(true)
+            .sort_by_file_name()
+            .into_iter()
+            .filter_entry(is_shown)
+        {
+            let entry = entry.map_err(|error| anyhow!("nothing was sent: {error}"))?;
+            // A pipe is read only if it is named, as by `<(...)`.
+            if entry.file_type().is_file() || (entry.depth() == 0 && !entry.file_type().is_dir()) {
+                files.push(entry.into_path());
+            }
+        }
+    }
+    ensure!(!files.is_empty(), "there are no files to send");
+    Ok(files)
+}
+
+fn open(path: &Path) -> io::Result<Box<dyn Read>> {
+    Ok(if path == Path::new(STANDARD_INPUT) {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path)?)
+    })
+}
+
+/// Its type goes by its name; with none, by whether it is text.
+pub fn read_file(path: &Path) -> anyhow::Result<Body> {
+    let mut bytes = Vec::new();
+    open(path)?.take(LARGEST + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= LARGEST, "it is larger than 1 GiB");
+    let unnamed = || {
+        if str::from_utf8(&bytes).is_ok() {
+            "text/plain; charset=utf-8"
+        } else {
+            "application/octet-stream"
+        }
+    };
+    let content_type = mime_guess::from_path(path).first_raw().unwrap_or_else(unnamed);
+    let is_text = content_type.starts_with("text/") || content_type.ends_with("json");
+    let start = if is_text && bytes.starts_with(BOM) { BOM.len() } else { 0 };
+    Ok(Body {
+        bytes: Bytes::from(bytes).slice(start..),
+        content_type: Some(content_type.into()),
+        content_encoding: None,
+    })
+}
+
+/// The same file is the same however it was named.
+fn identity(path: &Path, bytes: &[u8]) -> blake3::Hash {
+    let whole_path = path.canonicalize().unwrap_or_else(|_| path.into());
+    blake3::Hasher::new()
+        .update(whole_path.as_os_str().as_encoded_bytes())
+        .update(b"\0")
+        .update(bytes)
+        .finalize()
+}
+
+pub fn whole(path: &Path) -> Item {
+    let content = read_file(path)
+        .map(|body| (identity(path, &body.bytes), body))
+        .map(|(hash, body)| (body, hash));
+    Item { file: path.display().to_string(), line: None, content }
+}
+
+/// A line is known by its text and by how many like it came before, not by its number. So a file that
+/// was mended can be sent again, and only the mended lines are new.
+pub fn lines(path: &Path) -> Box<dyn Iterator<Item = Item>> {
+    let (file, source) = (path.display().to_string(), identity(path, b""));
+    let mut reader = match open(path) {
+        Ok(reader) => Some(BufReader::new(reader)),
+        Err(error) => {
+            return Box::new(std::iter::once(Item {
+                file,
+                line: None,
+                content: Err(error.into()),
+            }));
+        }
+    };
+    let raw_lines = std::iter::from_fn(move || {
+        let mut line = Vec::new();
+        let problem = match reader.as_mut()?.take(LARGEST).read_until(b'\n', &mut line) {
+            Ok(0) => return None,
+            Ok(length) if (length as u64) < LARGEST => return Some(Ok(line)),
+            Ok(_) => anyhow!("the line is longer than 1 GiB"),
+            Err(error) => error.into(),
+        };
+        reader = None;
+        Some(Err(problem.context("the file was not read from here on")))
+    });
+    let mut seen = HashMap::<blake3::Hash, u64>::new();
+    Box::new(raw_lines.zip(1..).filter_map(move |(line, number)| {
+        let content = line.and_then(|line| json_line(&line)).transpose()?.map(|bytes| {
+            let repeats =
+                seen.entry(blake3::hash(&bytes)).and_modify(|count| *count += 1).or_default();
+            let hash = blake3::Hasher::new()
+                .update(source.as_bytes())
+                .update(&repeats.to_le_bytes())
+                .update(&bytes)
+                .finalize();
+            (
+                Body {
+                    bytes,
+                    content_type: Some("application/json".into()),
+                    content_encoding: None,
+                },
+                hash,
+            )
+        });
+        Some(Item { file: file.clone(), line: Some(number), content })
+    }))
+}
+
+/// `None` for a blank one.
+fn json_line(line: &[u8]) -> anyhow::Result<Option<Bytes>> {
+    let text = str::from_utf8(line).context("not UTF-8")?.trim_start_matches('\u{feff}').trim();
+    if !text.is_empty() {
+        serde_json::from_str::<IgnoredAny>(text)
+            .map_err(|error| anyhow!("not JSON (column {})", error.column()))?;
+    }
+    Ok((!text.is_empty()).then(|| Bytes::copy_from_slice(text.as_bytes())))
+}

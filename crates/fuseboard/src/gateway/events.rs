@@ -1,0 +1,34 @@
+//! A sender's routes: handing in an event, and asking after it.
+
+use crate::{app::App, config, intake::read_body, respond};
+use bytes::Bytes;
+use fuseboard_engine::{Code, Error};
+use http::{Response, request::Parts};
+use hyper::body::Incoming;
+use std::time::Duration;
+
+const LONGEST_WAIT: Duration = Duration::from_secs(600);
+
+pub async fn accept(
+    app: &App,
+    pipeline: &str,
+    caller: Option<&str>,
+    head: &Parts,
+    body: Incoming,
+) -> Result<Response<Bytes>, Error> {
+    app.require_pipeline(pipeline)?;
+    let bytes = read_body(body, app.max_body).await?;
+    Ok(app.pipelines.accept(pipeline, caller, &head.headers, bytes).await?.response())
+}
+
+pub async fn show(app: &App, id: &str, query: Option<&str>) -> Result<Response<Bytes>, Error> {
+    let mut wait = Duration::ZERO;
+    for (name, value) in form_urlencoded::parse(query.unwrap_or_default().as_bytes()) {
+        if name != "wait" {
+            return Err(Code::BadRequest.with(config::unknown("parameter", &name, ["wait"])));
+        }
+        wait = config::duration(&value)
+            .map_err(|problem| Code::BadRequest.with(format!("wait: {problem}")))?;
+    }
+    Ok(respond::json(&app.pipelines.event(id, wait.min(LONGEST_WAIT)).await?))
+}
