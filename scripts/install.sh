@@ -23,7 +23,7 @@ need_rust() {
 # need_python REQUIREMENTS: installs them into target/venv, and puts that first on PATH.
 need_python() {
   local venv=$PWD/target/venv stamp
-  stamp=$venv/$(basename "$1")
+  stamp=$venv/${1//\//-}
   if [ ! -x "$venv/bin/pip" ]; then
     python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
     python3 -m venv "$venv"

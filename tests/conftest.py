@@ -14,6 +14,7 @@ BINARY = Path(os.environ.get("FUSEBOARD", "target/debug/fuseboard")).resolve()
 @dataclass
 class Board:
     client: openai.OpenAI
+    calls: str
     admin: str
     log: Path
 
@@ -37,7 +38,7 @@ def start_board(tmp_path):
         eventually(lambda: log.read_text().endswith("\n"))
         addresses = re.findall(r"http://[\d.:]+", log.read_text())
         assert len(addresses) == 2, log.read_text()
-        return Board(openai.OpenAI(base_url=f"{addresses[0]}/v1", api_key="caller-key"), addresses[1], log)
+        return Board(openai.OpenAI(base_url=f"{addresses[0]}/v1", api_key="caller-key"), *addresses, log)
 
     yield start
     for process in processes:

@@ -1,3 +1,4 @@
+import socket
 import time
 
 
@@ -6,3 +7,8 @@ def eventually(holds, patience=60):
     while not holds():
         assert time.monotonic() < give_up, "it never came true"
         time.sleep(0.02)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as spare:
+        return spare.getsockname()[1]

@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import threading
 import time
@@ -10,15 +9,14 @@ from urllib.request import urlopen
 
 import openai
 import pytest
-from support import eventually
+from support import eventually, free_port
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 
 
 class Llama:
     def __init__(self, name):
-        with socket.create_server(("127.0.0.1", 0)) as spare:
-            self.port = spare.getsockname()[1]
+        self.port = free_port()
         self.name, self.url = name, f"http://127.0.0.1:{self.port}"
         self.start()
 
@@ -62,6 +60,19 @@ upstreams:
   second: {{api: openai, url: "{llamas[1].url}/v1", model: second}}
 agents:
   chat: {{upstreams: [first, second]}}
+  geographer:
+    upstreams: [first, second]
+    prompt: "What is the capital of {{{{ input.country }}}}? Answer in JSON."
+    max_tokens: 60
+    output_schema:
+      type: object
+      properties: {{capital: {{type: string, maxLength: 12}}}}
+      required: [capital]
+      additionalProperties: false
+  terse: {{upstreams: [first], max_tokens: 2}}
+pipelines:
+  capitals: {{stages: [geographer]}}
+  cut: {{stages: [terse]}}
 """)
 
 
@@ -113,3 +124,14 @@ def test_a_prompt_that_is_too_long_tries_each_model_once(board):
             model="chat", messages=[{"role": "user", "content": "word " * 3000}]
         )
     assert raised.value.response.headers["fuseboard-attempts"] == "2"
+
+
+def test_a_model_stage_meets_its_schema_and_keeps_no_cut_answer(board, fuseboard, tmp_path):
+    (tmp_path / "in.jsonl").write_text('{"country": "France"}\n{"country": "Japan"}\n')
+    send = ["in.jsonl", "--lines", "--wait", "--json", "--url", board.calls]
+    results = [sent["event"]["result"] for sent in json.loads(fuseboard("send", "capitals", *send))["events"]]
+    print(results)
+    assert [list(result) for result in results] == [["capital"]] * 2
+    with pytest.raises(subprocess.CalledProcessError) as raised:
+        fuseboard("send", "cut", *send)
+    assert "token limit" in json.loads(raised.value.output)["events"][0]["event"]["error"]
