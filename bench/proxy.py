@@ -1,19 +1,16 @@
 """CPU per chat call: Fuseboard beside nginx as a plain proxy, in interleaved runs on loopback."""
 
-import argparse
 import json
 import os
-import re
-import socket
 import subprocess
 import tempfile
-import time
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 from urllib.request import Request, urlopen
+
+from harness import arguments, cpu_seconds, free_ports, nginx, number, peak_mib, running, serve
 
 CONNECTIONS = 64
 HEADERS = {"content-type": "application/json", "authorization": "Bearer caller-key"}
@@ -33,66 +30,15 @@ class Proxy:
     rates: list[float] = field(default_factory=list)
     cpu_micros: list[float] = field(default_factory=list)
 
-    def cpu_seconds(self) -> float:
-        user, system = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-        return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
-
-    def peak_mib(self) -> float:
-        return number(r"VmHWM:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text()) / 1024
-
-
-def number(pattern: str, text: str) -> int:
-    if not (found := re.search(pattern, text)):
-        raise SystemExit(f"no match for {pattern} in:\n{text}")
-    return int(found[1])
-
-
-def free_ports(count: int) -> list[int]:
-    with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [spare.getsockname()[1] for spare in sockets]
-
-
-@contextmanager
-def running(core: int, port: int, *command: str | Path) -> Iterator[int]:
-    with subprocess.Popen(["taskset", "-c", str(core), *command]) as process:
-        try:
-            while process.poll() is None:
-                with socket.socket() as probe:
-                    if probe.connect_ex(("127.0.0.1", port)) == 0:
-                        break
-                time.sleep(0.05)
-            yield process.pid
-        finally:
-            process.terminate()
-
-
-def nginx(folder: Path, port: int, location: str, upstream: str = "") -> list[str | Path]:
-    temporary = "".join(
-        f"{kind}_temp_path {folder};" for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-    )
-    config = folder / f"{port}.conf"
-    config.write_text(f"""
-        daemon off; master_process off; pid {folder}/{port}.pid; error_log stderr; events {{}}
-        http {{
-            access_log off; keepalive_requests 100000000; {temporary} {upstream}
-            server {{ listen 127.0.0.1:{port}; location / {{ {location} }} }}
-        }}""")
-    return ["nginx", "-e", "stderr", "-c", config]
-
 
 def fuseboard(binary: Path, folder: Path, port: int, admin: int, upstream: int) -> list[str | Path]:
-    config = folder / "fuseboard.yaml"
     model = {"api": "openai", "url": f"http://127.0.0.1:{upstream}/v1", "model": "gpt-4o", "api_key": "key"}
     settings = {
-        "listen": f"127.0.0.1:{port}",
-        "admin": f"127.0.0.1:{admin}",
         "keys": {"bench": "caller-key"},
         "upstreams": {"model": model},
         "agents": {"chat": {"upstreams": ["model"]}},
     }
-    config.write_text(json.dumps(settings))
-    return ["env", "FUSEBOARD_LOG=warn", binary, "serve", "--config", config]
+    return serve(binary, folder, port, admin, settings)
 
 
 def load(proxy: Proxy, core: int, script: Path, seconds: int) -> None:
@@ -100,9 +46,9 @@ def load(proxy: Proxy, core: int, script: Path, seconds: int) -> None:
         if answer.read().decode() != ANSWER:
             raise SystemExit(f"{proxy.name} changed the answer")
     wrk = ["wrk", "-t1", f"-c{CONNECTIONS}", f"-d{seconds}s", "-s", str(script), proxy.url]
-    before = proxy.cpu_seconds()
+    before = cpu_seconds(proxy.pid)
     report = subprocess.check_output(["taskset", "-c", str(core), *wrk], text=True)
-    cpu = proxy.cpu_seconds() - before
+    cpu = cpu_seconds(proxy.pid) - before
     if "Non-2xx" in report or "Socket errors" in report:
         raise SystemExit(f"calls to {proxy.name} failed:\n{report}")
     calls = number(r"(\d+) requests in", report)
@@ -119,15 +65,11 @@ def print_table(proxies: list[Proxy]) -> None:
         cpu, rate = proxy.cpu_micros[1:], median(proxy.rates[1:])
         ratios = [ours / peers for ours, peers in zip(cpu, proxies[0].cpu_micros[1:], strict=True)]
         against = f"{median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f})"
-        print(f"{proxy.name:10} {rate:8.0f} {median(cpu):12.1f} {proxy.peak_mib():9.1f}  {against}")
+        print(f"{proxy.name:10} {rate:8.0f} {median(cpu):12.1f} {peak_mib(proxy.pid):9.1f}  {against}")
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="bench/proxy", description=__doc__)
-    parser.add_argument("binary", type=Path, help=argparse.SUPPRESS)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--seconds", type=int, default=5, help="of each run")
-    arguments = parser.parse_args()
+    given = arguments("bench/proxy", __doc__)
     if len(cores := sorted(os.sched_getaffinity(0))) < 2:
         raise SystemExit("this needs two cores: one for the proxy, one for the load and the upstream")
     proxy_core, load_core = cores[0], cores[-1]
@@ -148,12 +90,12 @@ def main() -> None:
         proxies = []
         for name, port, command in [
             ("nginx", peer, nginx(folder, peer, passing, pool)),
-            ("Fuseboard", board, fuseboard(arguments.binary, folder, board, admin, upstream)),
+            ("Fuseboard", board, fuseboard(given.binary, folder, board, admin, upstream)),
         ]:
             pid = stack.enter_context(running(proxy_core, port, *command))
             proxies.append(Proxy(name, pid, f"http://127.0.0.1:{port}/v1/chat/completions"))
 
-        for seconds in [1] + [arguments.seconds] * arguments.rounds:
+        for seconds in [1] + [given.seconds] * given.rounds:
             for proxy in proxies:
                 load(proxy, load_core, script, seconds)
         with urlopen(f"http://127.0.0.1:{admin}/metrics") as metrics:
