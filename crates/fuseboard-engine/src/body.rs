@@ -13,6 +13,8 @@ pub struct Held {
     first: Bytes,
     joined: BytesMut,
     room: usize,
+    /// The length that was announced, so that the buffer need not grow past it.
+    expected: usize,
 }
 
 #[derive(Debug)]
@@ -20,7 +22,14 @@ pub struct TooLarge;
 
 impl Held {
     pub fn new(limit: usize) -> Self {
-        Self { first: Bytes::new(), joined: BytesMut::new(), room: limit }
+        Self { first: Bytes::new(), joined: BytesMut::new(), room: limit, expected: 0 }
+    }
+
+    /// For a body that may have announced its length.
+    pub fn for_body(body: &impl hyper::body::Body, limit: usize) -> Result<Self, TooLarge> {
+        let expected =
+            usize::try_from(body.size_hint().lower()).ok().filter(|&length| length <= limit);
+        Ok(Self { expected: expected.ok_or(TooLarge)?, ..Self::new(limit) })
     }
 
     pub fn push(&mut self, chunk: Bytes) -> Result<(), TooLarge> {
@@ -28,6 +37,7 @@ impl Held {
         if self.first.is_empty() && self.joined.is_empty() {
             self.first = chunk;
         } else {
+            self.joined.reserve(std::mem::take(&mut self.expected));
             self.joined.extend_from_slice(&std::mem::take(&mut self.first));
             self.joined.extend_from_slice(&chunk);
         }

@@ -5,10 +5,6 @@ use crate::{
     pipeline::{Query, Shown, View},
     plan::{Input, PipelinePlan, StagePlan},
 };
-use fuseboard_store::{
-    Applied, Batch, Count, Event, Filter, Group, Reply, Scan, Store, StoreError, Switch,
-};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tokio::task::JoinHandle;
 
 pub const MINUTE: Duration = Duration::from_secs(60);
@@ -53,7 +49,7 @@ impl Service {
 pub struct Line {
     pub rig: Rig,
     pub pipelines: Arc<Pipelines>,
-    pub store: Arc<Failing>,
+    pub store: Arc<TestStore>,
     working: JoinHandle<()>,
     clock: Clock,
     folder: tempfile::TempDir,
@@ -102,10 +98,7 @@ impl Line {
                 .extend(names.iter().enumerate().map(|(index, name)| agent(name, vec![index])));
             adjust(plan, &mut pipeline);
         });
-        let store = Arc::new(Failing {
-            store: Embedded::open(folder.path()).unwrap(),
-            fails: false.into(),
-        });
+        let store = TestStore::new(Embedded::open(folder.path()).unwrap());
         let settings =
             Settings { pipelines: vec![pipeline], max_backlog: 1 << 20, max_body: 4096, clock };
         let (pipelines, work) =
@@ -161,48 +154,4 @@ pub fn good(count: usize) -> impl Iterator<Item = String> {
 
 pub fn kinds(event: &View) -> String {
     event.history.iter().map(|entry| entry["kind"].as_str().unwrap()).collect::<Vec<_>>().join(" ")
-}
-
-/// A store whose writes can be made to fail.
-pub struct Failing {
-    store: Embedded,
-    pub fails: AtomicBool,
-}
-
-impl Store for Failing {
-    fn apply(&self, batch: Arc<Batch>) -> Reply<'_, Applied> {
-        if self.fails.load(Relaxed) {
-            Box::pin(async { Err(StoreError("disk full".into())) })
-        } else {
-            self.store.apply(batch)
-        }
-    }
-
-    fn event(&self, id: &str) -> Reply<'_, Option<Event>> {
-        self.store.event(id)
-    }
-
-    fn body(&self, id: &str, name: &str) -> Reply<'_, Option<fuseboard_store::Body>> {
-        self.store.body(id, name)
-    }
-
-    fn scan(&self, scan: Scan, limit: usize) -> Reply<'_, Vec<Event>> {
-        self.store.scan(scan, limit)
-    }
-
-    fn count(&self, filter: Filter) -> Reply<'_, u64> {
-        self.store.count(filter)
-    }
-
-    fn groups(&self, filter: Filter, limit: usize) -> Reply<'_, Vec<Group>> {
-        self.store.groups(filter, limit)
-    }
-
-    fn counts(&self) -> Reply<'_, Vec<Count>> {
-        self.store.counts()
-    }
-
-    fn switches(&self) -> Reply<'_, Vec<Switch>> {
-        self.store.switches()
-    }
 }

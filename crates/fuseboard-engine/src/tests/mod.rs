@@ -6,6 +6,7 @@ mod last_resorts;
 mod line;
 mod pipelines;
 mod prompts;
+mod store;
 mod streams;
 
 use crate::{
@@ -24,6 +25,7 @@ use hyper::{body::Frame, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use std::{io, sync::Arc, time::Duration};
+use store::TestStore;
 use tokio::time::{Instant, sleep};
 
 const SECOND: Duration = Duration::from_secs(1);
@@ -191,10 +193,13 @@ impl Rig {
     async fn reply(&self, call: Call) -> crate::Reply {
         let settings =
             Settings { pipelines: vec![], max_backlog: 0, max_body: 0, clock: Clock::simulated(0) };
-        let (none, _) =
-            Pipelines::open(self.board.clone(), Arc::new(Embedded::in_memory().unwrap()), settings)
-                .await
-                .unwrap();
+        let (none, _) = Pipelines::open(
+            self.board.clone(),
+            TestStore::new(Embedded::in_memory().unwrap()),
+            settings,
+        )
+        .await
+        .unwrap();
         self.board.agent("agent").unwrap().call(call, &none).await
     }
 

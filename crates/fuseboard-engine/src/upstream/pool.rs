@@ -6,10 +6,7 @@ use crate::{body::Held, plan::UpstreamPlan, root_cause};
 use bytes::Bytes;
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full};
-use hyper::{
-    body::{Body as _, Incoming},
-    client::conn::http1,
-};
+use hyper::{body::Incoming, client::conn::http1};
 use parking_lot::Mutex;
 use std::{collections::VecDeque, sync::Arc, time::Duration};
 use tokio::{task::AbortHandle, time::Instant};
@@ -138,10 +135,7 @@ impl AnswerBody {
     }
 
     pub(crate) async fn read_whole(mut self, limit: usize) -> Result<Bytes, Fault> {
-        if self.incoming.size_hint().lower() > limit as u64 {
-            return Err(Fault::TooLarge);
-        }
-        let mut held = Held::new(limit);
+        let mut held = Held::for_body(&self.incoming, limit).map_err(|_| Fault::TooLarge)?;
         while let Some(chunk) = self.chunk().await? {
             held.push(chunk).map_err(|_| Fault::TooLarge)?;
         }

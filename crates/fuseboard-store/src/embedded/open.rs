@@ -1,6 +1,6 @@
 //! Taking the folder, and bringing its format up to date.
 
-use super::Embedded;
+use super::{Embedded, worker::Worker};
 use rusqlite::{Connection, OpenFlags};
 use std::{
     fs::{DirBuilder, File, TryLockError},
@@ -64,12 +64,12 @@ impl Embedded {
             return Err(newer);
         }
         let writer = prepare(Connection::open(&path)?)?;
-        let shared = |connection: Connection| Arc::new(connection.into());
-        let (quick, slow) = (shared(reader()?), shared(reader()?));
+        let shared = |connection| Worker::start(connection).map(Arc::new);
+        let (quick, slow) = (shared(reader()?)?, shared(reader()?)?);
         Ok(Self {
             quick,
             slow,
-            writer: shared(writer),
+            writer: shared(writer)?,
             owner: fastrand::i64(..),
             _lock: Some(lock),
         })
@@ -77,7 +77,7 @@ impl Embedded {
 
     /// Keeps nothing past the process: for the demo, and for a board that has no use for a folder.
     pub fn in_memory() -> Result<Self, OpenError> {
-        let writer = Arc::new(prepare(Connection::open_in_memory()?)?.into());
+        let writer = Arc::new(Worker::start(prepare(Connection::open_in_memory()?)?)?);
         Ok(Self {
             quick: Arc::clone(&writer),
             slow: Arc::clone(&writer),

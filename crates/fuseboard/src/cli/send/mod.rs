@@ -24,7 +24,7 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
 use indicatif::{ProgressBar, ProgressStyle};
 use serde::{Deserialize, Serialize};
 use sources::Item;
-use std::{cell::Cell, io::IsTerminal, path::PathBuf};
+use std::{cell::Cell, io::IsTerminal, path::PathBuf, time::Duration};
 use uuid::Uuid;
 
 const AT_ONCE: usize = 16;
@@ -270,6 +270,10 @@ impl<'a> Sender<'a> {
                 while sent.event.as_ref().is_none_or(|event| {
                     matches!(event.state.as_str(), "queued" | "running" | "parked")
                 }) {
+                    if sent.event.is_some() {
+                        // A board that is stopping answers at once.
+                        tokio::time::sleep(Duration::from_millis(100)).await;
+                    }
                     let event: View = self
                         .port
                         .json(Method::GET, &format!("/events/{}?wait=5s", segment(&sent.id)))

@@ -1,0 +1,66 @@
+//! A real store for the simulated clock, whose writes can be made to fail.
+
+use fuseboard_store::*;
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering::Relaxed},
+    mpsc,
+};
+
+pub struct TestStore {
+    store: Embedded,
+    pub fails: AtomicBool,
+}
+
+impl TestStore {
+    pub fn new(store: Embedded) -> Arc<Self> {
+        Arc::new(Self { store, fails: false.into() })
+    }
+}
+
+/// tokio's paused clock does not jump ahead while a blocking task runs.
+fn instantly<'a, T: 'a>(reply: Reply<'a, T>) -> Reply<'a, T> {
+    Box::pin(async {
+        let (_working, done) = mpsc::channel::<()>();
+        tokio::task::spawn_blocking(move || done.recv());
+        reply.await
+    })
+}
+
+impl Store for TestStore {
+    fn apply(&self, batch: Arc<Batch>) -> Reply<'_, Applied> {
+        if self.fails.load(Relaxed) {
+            Box::pin(async { Err(StoreError("disk full".into())) })
+        } else {
+            instantly(self.store.apply(batch))
+        }
+    }
+
+    fn event(&self, id: &str) -> Reply<'_, Option<Event>> {
+        instantly(self.store.event(id))
+    }
+
+    fn body(&self, id: &str, name: &str) -> Reply<'_, Option<Body>> {
+        instantly(self.store.body(id, name))
+    }
+
+    fn scan(&self, scan: Scan, limit: usize) -> Reply<'_, Vec<Event>> {
+        instantly(self.store.scan(scan, limit))
+    }
+
+    fn count(&self, filter: Filter) -> Reply<'_, u64> {
+        instantly(self.store.count(filter))
+    }
+
+    fn groups(&self, filter: Filter, limit: usize) -> Reply<'_, Vec<Group>> {
+        instantly(self.store.groups(filter, limit))
+    }
+
+    fn counts(&self) -> Reply<'_, Vec<Count>> {
+        instantly(self.store.counts())
+    }
+
+    fn switches(&self) -> Reply<'_, Vec<Switch>> {
+        instantly(self.store.switches())
+    }
+}
