@@ -75,9 +75,9 @@ impl Board {
     }
 
     /// Prometheus's text format.
-    pub fn metrics(&self, pipelines: &[Overview]) -> prometheus::Result<String> {
+    pub fn metrics(&self, pipelines: &[Overview], store_is_up: bool) -> prometheus::Result<String> {
         let breakers =
             self.upstreams.iter().map(|upstream| (upstream.name(), upstream.breaker().state()));
-        Ok(self.metrics.render(breakers)? + &render_events(pipelines)?)
+        Ok(self.metrics.render(breakers)? + &render_events(pipelines, store_is_up)?)
     }
 }

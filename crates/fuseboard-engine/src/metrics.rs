@@ -7,8 +7,8 @@ use crate::{
 };
 use fuseboard_core::{Verdict, breaker::State};
 use prometheus::{
-    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGaugeVec, Opts,
-    Registry, TextEncoder,
+    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge,
+    IntGaugeVec, Opts, Registry, TextEncoder,
 };
 use std::{sync::OnceLock, time::Duration};
 
@@ -135,7 +135,10 @@ impl Metrics {
 }
 
 /// Made anew for each scrape, so that a stage that is gone leaves no series behind.
-pub(crate) fn render_events(pipelines: &[Overview]) -> prometheus::Result<String> {
+pub(crate) fn render_events(
+    pipelines: &[Overview],
+    store_is_up: bool,
+) -> prometheus::Result<String> {
     let events = Opts::new("fuseboard_events", "The events that are kept, by stage and state.");
     let oldest = Opts::new(
         "fuseboard_oldest_event_age_seconds",
@@ -155,7 +158,13 @@ pub(crate) fn render_events(pipelines: &[Overview]) -> prometheus::Result<String
             }
         }
     }
+    let store = IntGauge::new(
+        "fuseboard_store_up",
+        "0 if the store cannot be read or its latest write failed, else 1.",
+    )?;
+    store.set(store_is_up.into());
     let registry = Registry::new();
+    registry.register(Box::new(store))?;
     registry.register(Box::new(events))?;
     registry.register(Box::new(oldest))?;
     TextEncoder.encode_to_string(&registry.gather())

@@ -4,7 +4,8 @@
 //!
 //! - A [`Batch`] is applied whole or not at all, and is on disk before `apply` returns.
 //! - Every change of an event raises its version, and a move that names an older one is ignored. So a
-//!   claim's version is its lease, and a move is safe to repeat.
+//!   claim's version is its lease, and a move is safe to repeat. Only a move that leaves an event
+//!   running keeps the version, and with it the lease.
 //! - Bodies are kept apart from the events that change, and are read only when asked for.
 #![doc(hidden)]
 

@@ -19,7 +19,7 @@ mod walk;
 
 pub(crate) use cache::Cache;
 pub use request::{Call, Payload};
-pub(crate) use trial::{Ending, Standing, Standings, Tried};
+pub(crate) use trial::{Ending, NoteRisk, Standing, Standings, Tried};
 
 use crate::{Agent, Clock, Code, Error, Upstream, metrics::Outcome, pipeline::Pipelines};
 use bytes::Bytes;
@@ -111,16 +111,16 @@ impl Agent {
         mut call: Call,
         standings: &mut Standings,
         clock: Clock,
+        note_risk: NoteRisk<'_>,
     ) -> (Ending, Vec<Tried>) {
         self.limit_output(&mut call);
+        let mut trial = Trial::new(std::mem::take(standings), clock, note_risk);
         let (began, last_resort) = (tokio::time::Instant::now(), LastResort::none(self, &call));
         let mut walk =
             Walk::new(self, &call, &last_resort, self.plan.deadline.map(|limit| began + limit));
-        walk.trial = Some(Box::new(Trial::new(std::mem::take(standings), clock)));
-        let served = walk.run().await;
-        let trial =
-            walk.trial.take().map_or_else(|| Trial::new(Standings::new(), clock), |trial| *trial);
-        let (ending, tried) = trial.conclude(self, served, walk.in_doubt, standings);
+        walk.trial = Some(&mut trial);
+        let (served, in_doubt) = (walk.run().await.map(|(_, served)| served), walk.in_doubt);
+        let (ending, tried) = trial.conclude(self, served, in_doubt, standings);
         if let Some(last) = tried.last() {
             let outcome = match (last.verdict, last.status) {
                 (verdict, Some(_)) => Outcome::of_answer(verdict),

@@ -2,7 +2,7 @@
 
 use crate::{Agent, Upstream, metrics::Outcome, upstream::Fault};
 use fuseboard_core::{Judgement, Verdict, breaker, policy::Attempt};
-use std::{fmt::Display, sync::Arc};
+use std::{fmt::Display, sync::Arc, time::Duration};
 use tokio::time::Instant;
 
 pub(super) struct CallRecord {
@@ -30,6 +30,8 @@ pub(super) struct AttemptRecord {
     pub(super) began: Instant,
     pub(super) sent: bool,
     pub(super) is_event: bool,
+    /// If set, a longer attempt that is cut short is a timeout, however the upstream's others went.
+    pub(super) fair_chance: Option<Duration>,
     has_content: bool,
     attempt: Option<Attempt>,
 }
@@ -41,6 +43,7 @@ impl AttemptRecord {
             began: Instant::now(),
             sent: false,
             is_event: false,
+            fair_chance: None,
             has_content: false,
             attempt: Some(attempt),
         }
@@ -84,7 +87,11 @@ impl Drop for AttemptRecord {
             return;
         }
         // Callers that give up before the timeout must not hide a hung upstream.
-        if !self.has_content && self.upstream.history.looks_hung(self.began.elapsed()) {
+        let ran = self.began.elapsed();
+        if self
+            .fair_chance
+            .map_or(!self.has_content && self.upstream.history.looks_hung(ran), |fair| ran >= fair)
+        {
             self.settle(&Fault::Abandoned.judgement(self.sent), Fault::Abandoned);
         } else {
             self.upstream.metrics.count(None);

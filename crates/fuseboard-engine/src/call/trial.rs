@@ -16,6 +16,7 @@ use fuseboard_core::{
     policy::{Attempts, Refusal},
 };
 use fuseboard_store::Millis;
+use futures_util::future::BoxFuture;
 use http::{Response, header};
 use serde::{Deserialize, Serialize};
 use std::{collections::BTreeMap, sync::Arc, time::Duration};
@@ -59,7 +60,11 @@ pub(crate) enum Ending {
     Later(Duration),
 }
 
-pub(super) struct Trial {
+/// Stores that a run is about to send to this upstream, which is not idempotent. `false` if it could not.
+pub(crate) type NoteRisk<'a> = &'a (dyn Fn(&str) -> BoxFuture<'a, bool> + Sync);
+
+pub(super) struct Trial<'a> {
+    note_risk: NoteRisk<'a>,
     standings: Standings,
     clock: Clock,
     tried: Vec<Tried>,
@@ -80,13 +85,19 @@ impl Standing {
     }
 }
 
+/// An event's attempt that the deadline ends is a timeout, to the breaker and to the event alike, if it had
+/// this long. With less it is held against neither.
+pub(super) fn fair_chance(deadline: Duration) -> Duration {
+    deadline / 2
+}
+
 fn is_closed(upstream: &Upstream) -> bool {
     upstream.breaker().state() == State::Closed
 }
 
-impl Trial {
-    pub(super) fn new(standings: Standings, clock: Clock) -> Self {
-        Self { standings, clock, tried: Vec::new(), in_flight: None, retry_in: None }
+impl<'t> Trial<'t> {
+    pub(super) fn new(standings: Standings, clock: Clock, note_risk: NoteRisk<'t>) -> Self {
+        Self { note_risk, standings, clock, tried: Vec::new(), in_flight: None, retry_in: None }
     }
 
     /// How the event may go to this upstream now, if at all.
@@ -109,12 +120,15 @@ impl Trial {
         (upstream.breaker().state() != State::HalfOpen || has_turn()).then(|| attempts.suspect())
     }
 
-    pub(super) fn begin(&mut self, upstream: &Arc<Upstream>) {
-        self.in_flight = Some(InFlight {
+    /// Returns whether the attempt may be made.
+    pub(super) async fn begin(&mut self, upstream: &Arc<Upstream>) -> bool {
+        let may_send = upstream.plan.idempotent || (self.note_risk)(upstream.name()).await;
+        self.in_flight = may_send.then(|| InFlight {
             upstream: upstream.clone(),
             began: Instant::now(),
             was_closed: is_closed(upstream),
         });
+        may_send
     }
 
     /// Returns whether the event is to wait for this upstream, and not go on to the next.
@@ -144,8 +158,28 @@ impl Trial {
     pub(super) fn out_of_time(&mut self, deadline: Duration) {
         if let Some(attempt) = self.in_flight.take() {
             let error = deadline_error(attempt.upstream.name(), deadline).message;
-            self.note(&attempt, Verdict::Timeout.into(), None, Some(error));
+            if attempt.began.elapsed() >= fair_chance(deadline) {
+                self.note(&attempt, Verdict::Timeout.into(), None, Some(error));
+            } else {
+                self.log(&attempt, Verdict::Timeout, None, Some(error), false);
+            }
         }
+    }
+
+    fn log(
+        &mut self,
+        attempt: &InFlight,
+        verdict: Verdict,
+        status: Option<u16>,
+        error: Option<String>,
+        counted: bool,
+    ) {
+        let (at, took, upstream) = (
+            self.clock.at(attempt.began),
+            millis(attempt.began.elapsed()),
+            attempt.upstream.name().into(),
+        );
+        self.tried.push(Tried { at, took, upstream, verdict, status, error, counted });
     }
 
     fn note(
@@ -184,30 +218,19 @@ impl Trial {
             self.retry_in = Some(self.retry_in.map_or(wait, |other| other.min(wait)));
         }
         let counted = spends || !(failed || verdict == Verdict::Throttled);
-        let (at, took) = (self.clock.at(*began), millis(began.elapsed()));
-        self.tried.push(Tried {
-            at,
-            took,
-            upstream: upstream.name().into(),
-            verdict,
-            status,
-            error,
-            counted,
-        });
+        self.log(attempt, verdict, status, error, counted);
         retries && verdict != Verdict::Timeout
     }
 
     pub(super) fn conclude(
         self,
         agent: &Agent,
-        served: Option<(&Arc<Upstream>, Served)>,
+        served: Option<Served>,
         in_doubt: bool,
         standings: &mut Standings,
     ) -> (Ending, Vec<Tried>) {
         let ending = match (served, self.tried.last().map(|last| last.verdict)) {
-            (Some((_, Served::Whole(_, answer))), Some(Verdict::Success)) => {
-                Ending::Answered(answer)
-            }
+            (Some(Served::Whole(_, answer)), Some(Verdict::Success)) => Ending::Answered(answer),
             (Some(_), _) => Ending::Rejected,
             (None, _) if in_doubt => Ending::InDoubt,
             (None, _) => self.unanswered(agent),

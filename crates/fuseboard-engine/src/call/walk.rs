@@ -6,7 +6,7 @@ use super::{
     failures::Failures,
     last_resort::LastResort,
     record::AttemptRecord,
-    trial::Trial,
+    trial::{Trial, fair_chance},
 };
 use crate::{Agent, Upstream};
 use bytes::Bytes;
@@ -20,7 +20,7 @@ pub(super) enum Served {
     Live(Box<Begun>),
 }
 
-pub(super) struct Walk<'a> {
+pub(super) struct Walk<'a, 't> {
     agent: &'a Agent,
     call: &'a Call,
     last_resort: &'a LastResort<'a>,
@@ -30,14 +30,14 @@ pub(super) struct Walk<'a> {
     pub(super) attempts: u32,
     pub(super) failures: Failures,
     /// For an event's run, which makes one attempt at most at each upstream.
-    pub(super) trial: Option<Box<Trial>>,
+    pub(super) trial: Option<&'a mut Trial<'t>>,
     /// Whether the call may have arrived where it must not be repeated.
     pub(super) in_doubt: bool,
     /// Whether a later try could go better.
     pub(super) worth_waiting: bool,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> Walk<'a, '_> {
     pub(super) fn new(
         agent: &'a Agent,
         call: &'a Call,
@@ -104,16 +104,23 @@ impl<'a> Walk<'a> {
             return ControlFlow::Continue(());
         }
         loop {
-            let mut record = match attempts.admit().await {
-                Ok(attempt) => AttemptRecord::begin(upstream.clone(), attempt),
+            let admitted = match attempts.admit().await {
+                Ok(admitted) => admitted,
                 Err(refusal) => {
                     self.worth_waiting = true;
                     self.failures.refused(upstream, refusal);
                     return ControlFlow::Continue(());
                 }
             };
+            if let Some(trial) = &mut self.trial
+                && !trial.begin(upstream).await
+            {
+                return ControlFlow::Break(None);
+            }
+            let mut record = AttemptRecord::begin(upstream.clone(), admitted);
             (self.attempts, record.is_event) = (self.attempts + 1, self.trial.is_some());
-            self.trial.iter_mut().for_each(|trial| trial.begin(upstream));
+            record.fair_chance =
+                self.agent.plan.deadline.filter(|_| record.is_event).map(fair_chance);
             // Stays set if the deadline ends the attempt.
             self.in_doubt = !upstream.plan.idempotent;
             let attempted = attempt::make(record, self.call, &self.agent.plan).await;

@@ -16,9 +16,13 @@ impl Pipelines {
     /// `edit` takes the place of the failed stage's input.
     pub async fn replay_one(&self, id: &str, edit: Option<Body>) -> Result<(), Error> {
         let dead = self.dead_letter(id).await?;
+        let gone = || {
+            Code::BadRequest.with("its stage is no longer in the config; put it back, or export the input and send it anew")
+        };
+        let (_, stage) = self.stage(&dead.queue).ok_or_else(gone)?;
         let edit = match edit {
             Some(new) => {
-                let old = self.body(id, &dead.input).await?;
+                let old = self.failed_input(&dead).await?;
                 Some((
                     old.clone(),
                     Body { content_type: new.content_type.or(old.content_type), ..new },
@@ -26,7 +30,7 @@ impl Pipelines {
             }
             None => None,
         };
-        self.move_dead_letter(Moving::new(dead, self.clock.now()).replay(edit)).await
+        self.move_dead_letter(Moving::new(dead, self.clock.now()).replay(stage, edit)).await
     }
 
     pub async fn discard_one(&self, id: &str) -> Result<(), Error> {
@@ -34,12 +38,24 @@ impl Pipelines {
         self.move_dead_letter(Moving::new(dead, self.clock.now()).discard()).await
     }
 
+    /// Leaves out those whose stage is not in the config.
     pub async fn replay(&self, query: Query, dry_run: bool) -> Result<u64, Error> {
-        let filter = self.filter(Query { state: Some(Shown::Dead), ..query }).await?;
+        let queues = self
+            .pipelines
+            .iter()
+            .flat_map(|pipeline| &pipeline.stages)
+            .map(|stage| stage.queue.clone());
+        let filter = Filter {
+            queues: Some(queues.collect()),
+            ..self.filter(Query { state: Some(Shown::Dead), ..query }).await?
+        };
         if dry_run {
             Ok(self.store.count(filter).await?)
         } else {
-            self.move_matching(filter, |dead| dead.replay(None)).await
+            self.move_matching(filter, |dead| {
+                self.stage(&dead.event.queue).map(|(_, stage)| dead.replay(stage, None))
+            })
+            .await
         }
     }
 
@@ -57,7 +73,7 @@ impl Pipelines {
         if dry_run {
             Ok(self.store.count(filter).await?)
         } else {
-            self.move_matching(filter, Moving::discard).await
+            self.move_matching(filter, |it| Some(it.discard())).await
         }
     }
 
@@ -65,18 +81,18 @@ impl Pipelines {
     pub(super) async fn move_matching(
         &self,
         filter: Filter,
-        decide: impl Fn(Moving) -> Move,
+        decide: impl Fn(Moving) -> Option<Move>,
     ) -> Result<u64, Error> {
         let (mut after, mut count, mut moved_before) = (0, 0, Vec::new());
         loop {
             let page =
                 self.store.scan(Scan::Matching { filter: filter.clone(), after }, PAGE).await?;
             let Some(end) = page.last().map(|event| event.position) else { return Ok(count) };
-            let page: Vec<_> =
-                page.into_iter().filter(|event| !moved_before.contains(&event.position)).collect();
-            let positions: Vec<_> = page.iter().map(|event| event.position).collect();
-            let moves = page.into_iter().map(|event| decide(Moving::new(event, self.clock.now())));
-            let moved = self.apply(moves.collect()).await?;
+            let fresh = page.into_iter().filter(|event| !moved_before.contains(&event.position));
+            let moves: Vec<_> =
+                fresh.filter_map(|event| decide(Moving::new(event, self.clock.now()))).collect();
+            let positions: Vec<_> = moves.iter().map(|change| change.event.position).collect();
+            let moved = self.apply(moves).await?;
             count += moved.iter().filter(|moved| **moved).count() as u64;
             // One that changed under us is read again, with the rest of its page.
             let missed = positions.iter().zip(&moved).find(|(_, moved)| !**moved);

@@ -25,6 +25,7 @@ pub use view::View;
 
 use crate::{Board, Clock, Code, Error, plan::PipelinePlan};
 use fuseboard_store::{Queue, Store, StoreError, Switch};
+use parking_lot::Mutex;
 use scheduler::{Request, Scheduler};
 use stage::{Pipeline, Stage};
 use std::sync::{Arc, atomic::Ordering::Relaxed};
@@ -61,6 +62,7 @@ pub struct Pipelines {
     clock: Clock,
     requests: mpsc::Sender<Request>,
     waiters: Waiters,
+    store_error: Mutex<Option<StoreError>>,
 }
 
 impl Pipelines {
@@ -83,6 +85,7 @@ impl Pipelines {
             clock,
             requests,
             waiters,
+            store_error: Mutex::default(),
         });
         for switch in this.store.switches().await? {
             this.put_into_effect(&switch, true);
@@ -100,6 +103,11 @@ impl Pipelines {
         if self.requests.send(Request::Drain(reply)).await.is_ok() {
             let _ = drained.await;
         }
+    }
+
+    /// Why the latest write failed, if it did.
+    pub fn store_error(&self) -> Option<StoreError> {
+        self.store_error.lock().clone()
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {

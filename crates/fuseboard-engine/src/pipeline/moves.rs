@@ -5,7 +5,10 @@ use super::{
     record::{Actor, Entry, Happening, Record},
     stage::{Pipeline, Stage},
 };
-use crate::call::{Standing, Tried};
+use crate::{
+    call::{Standing, Tried},
+    plan::Input,
+};
 use fuseboard_store::{Bodies, Body, Event, Lane, Millis, Move, State};
 
 /// The lanes of waiting events, in the order that they are served. They are part of the store's format.
@@ -16,8 +19,9 @@ pub(super) const SUSPECT: Lane = 2;
 /// The lane of dead letters that may be replayed by themselves. Any other event that has ended is in 0.
 pub(super) const REDRIVABLE: Lane = 1;
 
-/// The body that stands in for a stage's usual input: a person's edit, or a join that failed.
-pub(super) const PINNED: &str = "input";
+/// The body that stands in for a stage's usual input, once a person has edited it.
+pub(super) const EDITED: &str = "input";
+pub(super) const FAILED: &str = "failed";
 
 /// An event that has lost this many runs may be what kills the process, so it goes one at a time.
 const LOST_BEFORE_SOLO: u32 = 2;
@@ -50,7 +54,7 @@ pub(super) struct Moving {
 
 impl Moving {
     pub(super) fn new(event: Event, now: Millis) -> Self {
-        let record = serde_json::from_str(&event.record).unwrap_or_default();
+        let record = Record::of(&event);
         Self { event, record, put: Bodies::new(), keep: None, now }
     }
 
@@ -127,17 +131,19 @@ impl Moving {
         self.die(Reason::Exhausted, None)
     }
 
+    /// Stored before anything is sent that must not be sent twice. The run goes on.
+    pub(super) fn at_risk(mut self, upstream: &str) -> Move {
+        self.record.at_risk = Some(upstream.into());
+        self.into_move()
+    }
+
     /// The board stopped in the middle of its run.
-    pub(super) fn lost(mut self, stage: Option<&Stage>) -> Move {
+    pub(super) fn lost(mut self) -> Move {
         self.log(Happening::Interrupted);
         self.record.lost += 1;
-        let unrepeatable = stage.and_then(|stage| {
-            stage.agent.upstreams.iter().find(|upstream| !upstream.plan.idempotent)
-        });
-        if let Some(upstream) = unrepeatable {
+        if let Some(upstream) = self.record.at_risk.take() {
             let error = format!(
-                "the board stopped while this may have been at {}, which is not idempotent",
-                upstream.name()
+                "the board stopped while this may have been at {upstream}, which is not idempotent"
             );
             self.die(Reason::InDoubt, Some(error))
         } else if self.record.lost >= LOST_BEFORE_DEAD {
@@ -150,23 +156,22 @@ impl Moving {
         }
     }
 
-    /// Keeps the bytes that a stage was given, where they are not simply the previous answer.
-    pub(super) fn pin(&mut self, input: Body) {
-        self.event.input = PINNED.into();
-        self.put(PINNED.into(), input);
+    /// Keeps the bytes that a stage was sent, where they are not simply a stored body.
+    pub(super) fn keep_failed(&mut self, input: Body) {
+        self.record.kept_failed = true;
+        self.put.insert(FAILED.into(), input);
     }
 
     /// A person's replay starts afresh. `edit` is the input that failed, and the one to use in its place.
-    pub(super) fn replay(mut self, edit: Option<(Body, Body)>) -> Move {
+    pub(super) fn replay(mut self, stage: &Stage, edit: Option<(Body, Body)>) -> Move {
         let replaced = edit.map(|(old, new)| {
             self.record.edition += 1;
             self.put(replaced_body(self.record.edition), old);
             // A corrected event is what later joins and prompts should see too.
-            if self.event.input == EVENT {
-                self.put(EVENT.into(), new)
-            } else {
-                self.pin(new)
+            if self.event.input != EVENT || stage.input != Input::Previous {
+                self.event.input = EDITED.into();
             }
+            self.put(self.event.input.clone(), new);
             self.record.edition
         });
         (self.record.standings, self.record.lost, self.record.redrives) = Default::default();
@@ -206,7 +211,8 @@ impl Moving {
     fn revive(mut self, what: Happening) -> Move {
         self.log(what);
         (self.event.lane, self.event.reason, self.event.error) = (REPLAYED, None, None);
-        (self.record.attempts, self.record.exhausted_at) = (0, None);
+        (self.record.attempts, self.record.exhausted_at, self.record.kept_failed) =
+            (0, None, false);
         self.wait(0)
     }
 

@@ -1,7 +1,7 @@
 //! What the engine keeps of an event, as JSON. These names are part of the store's format.
 
 use crate::call::Standings;
-use fuseboard_store::Millis;
+use fuseboard_store::{Event, Millis};
 use serde::{Deserialize, Serialize};
 
 const LONGEST_HISTORY: usize = 100;
@@ -26,6 +26,10 @@ pub(super) struct Record {
     pub(super) standings: Standings,
     /// Runs in a row that a crash cut short.
     pub(super) lost: u32,
+    /// The upstream that is not idempotent, and that the present run may have reached.
+    pub(super) at_risk: Option<String>,
+    /// Whether the body `failed` holds what this dead letter's stage was sent.
+    pub(super) kept_failed: bool,
     pub(super) redrives: u32,
     pub(super) exhausted_at: Option<String>,
     pub(super) history: Vec<Entry>,
@@ -78,6 +82,10 @@ pub(super) enum Actor {
 }
 
 impl Record {
+    pub(super) fn of(event: &Event) -> Self {
+        serde_json::from_str(&event.record).unwrap_or_default()
+    }
+
     pub(super) fn log(&mut self, entry: Entry) {
         if self.history.len() >= LONGEST_HISTORY {
             // An outage's many attempts make way before anything that a person did.

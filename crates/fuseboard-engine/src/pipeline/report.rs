@@ -1,8 +1,14 @@
 //! What people can ask about events. `parked` is worked out here, so parking writes nothing.
 
-use super::{Pipelines, View, moves::replaced_body, record::Record, stage::Gate};
+use super::{
+    Pipelines, View,
+    moves::{FAILED, replaced_body},
+    record::Record,
+    run::input_of,
+    stage::Gate,
+};
 use crate::{Code, Error};
-use fuseboard_store::{Body, Event, Filter, Group, Millis, Queue, Scan, State};
+use fuseboard_store::{Bodies, Body, Event, Filter, Group, Millis, Queue, Scan, State};
 use serde::{Deserialize, Serialize};
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
@@ -83,7 +89,7 @@ impl Pipelines {
     pub async fn result(&self, id: &str) -> Result<Body, Error> {
         let event = self.find(id).await?;
         let state = self.shown(&event.queue, event.state).as_str();
-        let name = serde_json::from_str::<Record>(&event.record).unwrap_or_default().result;
+        let name = Record::of(&event).result;
         self.body(
             id,
             &name.ok_or_else(|| {
@@ -95,7 +101,26 @@ impl Pipelines {
 
     /// The bytes that a dead letter failed with.
     pub async fn input(&self, id: &str) -> Result<Body, Error> {
-        self.body(id, &self.dead_letter(id).await?.input).await
+        self.failed_input(&self.dead_letter(id).await?).await
+    }
+
+    /// What its stage was sent, or else what it would have been.
+    pub(super) async fn failed_input(&self, dead: &Event) -> Result<Body, Error> {
+        if Record::of(dead).kept_failed {
+            return self.body(&dead.id, FAILED).await;
+        }
+        if let Some((_, stage)) = self.stage(&dead.queue) {
+            let mut bodies = Bodies::new();
+            for name in stage.needs.iter().chain([&dead.input]) {
+                bodies.extend(
+                    self.store.body(&dead.id, name).await?.map(|body| (name.clone(), body)),
+                );
+            }
+            if let Ok(input) = input_of(stage, dead, &bodies) {
+                return Ok(input);
+            }
+        }
+        self.body(&dead.id, &dead.input).await
     }
 
     pub async fn replaced_input(&self, id: &str, edition: u32) -> Result<Body, Error> {

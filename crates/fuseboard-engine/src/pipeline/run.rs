@@ -2,7 +2,7 @@
 
 use super::{
     Pipelines, body_of_stage,
-    moves::{Moving, PINNED, Reason},
+    moves::{EDITED, Moving, Reason},
     stage::{Pipeline, Stage},
 };
 use crate::{
@@ -13,6 +13,7 @@ use crate::{
     plan::Input,
 };
 use fuseboard_store::{Bodies, Body, Event, Move};
+use futures_util::FutureExt;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use serde_json::value::RawValue;
 
@@ -39,8 +40,15 @@ impl Pipelines {
         };
         let (ending, problem) = match self.call(stage, &moving, input.clone(), &bodies) {
             Ok(call) => {
-                let (ending, tried) =
-                    stage.agent.run(call, &mut moving.record.standings, self.clock).await;
+                let note_risk = |upstream: &str| {
+                    let note =
+                        Moving::new(moving.event.clone(), self.clock.now()).at_risk(upstream);
+                    self.apply(vec![note]).map(|stored| stored == Ok(vec![true])).boxed()
+                };
+                let (ending, tried) = stage
+                    .agent
+                    .run(call, &mut moving.record.standings, self.clock, &note_risk)
+                    .await;
                 tried.into_iter().for_each(|attempt| moving.tried(attempt));
                 (ending, None)
             }
@@ -48,8 +56,8 @@ impl Pipelines {
         };
         let mut moving = moving.at(self.clock.now());
         let dies = !matches!(ending, Ending::Answered(_) | Ending::Later(_));
-        if dies && stage.input != Input::Previous && moving.event.input != PINNED {
-            moving.pin(input);
+        if dies && stage.input != Input::Previous {
+            moving.keep_failed(input);
         }
         match ending {
             Ending::Answered(answer) => moving.answered(
@@ -124,11 +132,15 @@ fn add(headers: &mut HeaderMap, name: &str, value: &[u8]) {
 }
 
 /// The error is the name of what is missing.
-fn input_of<'a>(stage: &'a Stage, event: &'a Event, bodies: &Bodies) -> Result<Body, &'a str> {
+pub(super) fn input_of<'a>(
+    stage: &'a Stage,
+    event: &'a Event,
+    bodies: &Bodies,
+) -> Result<Body, &'a str> {
     let answer_of = |name: &'a str| bodies.get(&body_of_stage(name)).ok_or(name);
     match &stage.input {
-        Input::One(name) if event.input != PINNED => answer_of(name).cloned(),
-        Input::Join(names) if event.input != PINNED => {
+        Input::One(name) if event.input != EDITED => answer_of(name).cloned(),
+        Input::Join(names) if event.input != EDITED => {
             let field = |name: &'a String| {
                 let value: Box<RawValue> = body::as_json(answer_of(name)?);
                 Ok(format!("{}:{value}", serde_json::Value::from(name.as_str())))

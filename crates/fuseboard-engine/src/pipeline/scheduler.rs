@@ -146,7 +146,12 @@ impl Scheduler {
             return false;
         }
         let batch = Arc::new(batch);
-        match self.pipelines.store.apply(batch.clone()).await {
+        let applied = self.pipelines.store.apply(batch.clone()).await;
+        // A batch that changes nothing succeeds on any disk.
+        if applied.is_err() || !(batch.moves.is_empty() && batch.accept.is_empty()) {
+            *self.pipelines.store_error.lock() = applied.as_ref().err().cloned();
+        }
+        match applied {
             Ok(applied) => {
                 if with_runs && self.retry_at.take().is_some() {
                     tracing::info!("the store works again");
@@ -277,9 +282,20 @@ async fn run(
         }
         None => None,
     };
-    let change = ran.unwrap_or_else(|| {
-        Moving::new(event, pipelines.clock.now()).lost(place.map(|(_, stage)| stage))
-    });
+    let change = match ran {
+        Some(change) => change,
+        // Read again, since the run may have noted a risk.
+        None => Moving::new(
+            pipelines
+                .find(&event.id)
+                .await
+                .ok()
+                .filter(|it| it.version == event.version)
+                .unwrap_or(event),
+            pipelines.clock.now(),
+        )
+        .lost(),
+    };
     (queue, slot, change)
 }
 

@@ -38,11 +38,7 @@ impl Pipelines {
         let counts = self.store.counts().await?;
         let holding = |state| counts.iter().filter(move |count| count.state == state);
         if holding(State::Running).next().is_some() {
-            self.sweep(Scan::Abandoned, |lost| {
-                let stage = self.stage(&lost.event.queue).map(|(_, stage)| stage);
-                Some(lost.lost(stage))
-            })
-            .await?;
+            self.sweep(Scan::Abandoned, |abandoned| Some(abandoned.lost())).await?;
         }
         for Count { queue, .. } in
             holding(State::Waiting).filter(|count| self.stage(&count.queue).is_none())
@@ -53,8 +49,10 @@ impl Pipelines {
                 ..Filter::default()
             };
             let error = "its stage is no longer in the config";
-            self.move_matching(filter, |orphan| orphan.die(Reason::Orphaned, Some(error.into())))
-                .await?;
+            self.move_matching(filter, |orphan| {
+                Some(orphan.die(Reason::Orphaned, Some(error.into())))
+            })
+            .await?;
         }
         for pipeline in self
             .pipelines

@@ -35,7 +35,7 @@ pub struct View {
 
 impl Pipelines {
     pub(super) async fn view(&self, event: Event) -> Result<View, Error> {
-        let record: Record = serde_json::from_str(&event.record).unwrap_or_default();
+        let record = Record::of(&event);
         let result = match &record.result {
             Some(name) => {
                 self.store.body(&event.id, name).await?.as_ref().and_then(body::json_or_text)

@@ -4,8 +4,8 @@ use super::text_in;
 use crate::pipeline::{EVENT, stage_of_body};
 use fuseboard_store::{Bodies, Body};
 use minijinja::{
-    Environment, Error, ErrorKind, UndefinedBehavior, Value,
-    value::{Enumerator, Object, ObjectRepr, Serde},
+    Environment, Error, ErrorKind, UndefinedBehavior, Value, escape_formatter,
+    value::{Enumerator, Object, ObjectRepr, Serde, ValueKind},
 };
 use std::{collections::BTreeSet, fmt, io, sync::Arc};
 
@@ -24,6 +24,15 @@ impl Template {
     pub fn new(source: String) -> Result<Self, String> {
         let mut environment = Environment::new();
         environment.set_undefined_behavior(UndefinedBehavior::SemiStrict);
+        // Jinja would print a body's fields as Python does: `{'a': True}`.
+        environment.set_formatter(|output, state, value| match value.kind() {
+            ValueKind::Map | ValueKind::Seq | ValueKind::Bool | ValueKind::None
+                if value.downcast_object_ref::<Json>().is_none() =>
+            {
+                Ok(output.write_str(&serde_json::to_string(value).unwrap_or_default())?)
+            }
+            _ => escape_formatter(output, state, value),
+        });
         environment.set_fuel(Some(FUEL));
         environment.add_template_owned(NAME, source).map_err(|error| error.to_string())?;
         let template = environment.get_template(NAME).map_err(|error| error.to_string())?;

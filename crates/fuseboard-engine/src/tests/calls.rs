@@ -134,7 +134,11 @@ async fn a_full_bulkhead_is_overloaded_and_neutral() {
         plan.upstreams[0].bulkhead = bulkhead::Config::new().max_concurrent(1);
         plan.upstreams[0].breaker = opens_after(1);
     });
-    assert_eq!(tokio::join!(rig.call(), rig.call()), ("a 200".into(), "overloaded".into()));
+    let second = async {
+        sleep(SECOND).await;
+        rig.call().await
+    };
+    assert_eq!(tokio::join!(rig.call(), second), ("a 200".into(), "overloaded".into()));
     assert_eq!((rig.requests(), rig.state(0)), ("a@0".into(), State::Closed));
 }
 

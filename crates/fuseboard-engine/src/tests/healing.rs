@@ -188,3 +188,15 @@ async fn a_deadline_that_ends_a_run_is_a_timeout_of_the_event() {
         (4, "a: no whole answer within 5s (deadline)".into())
     );
 }
+
+#[tokio::test(start_paused = true)]
+async fn events_park_when_only_their_deadline_ends_a_hang() {
+    let service = Service::new();
+    let line =
+        Line::start(&[&service], &|plan, _| plan.agents[1].deadline = Some(SECOND * 3)).await;
+    line.ended(&line.send("usual").await).await;
+    service.set(Some(Act::Hang));
+    line.send_all(good(100)).await;
+    sleep(SECOND * 20).await;
+    assert_eq!(line.summary().await, "100 parked at a, 1 done at a");
+}

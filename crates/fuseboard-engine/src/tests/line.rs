@@ -59,6 +59,7 @@ type Adjust<'a> = &'a dyn Fn(&mut Plan, &mut PipelinePlan);
 
 impl Line {
     pub async fn start(services: &[&Service], adjust: Adjust<'_>) -> Self {
+        fastrand::seed(1);
         Self::open(
             tempfile::tempdir().unwrap(),
             Clock::simulated(1_800_000_000_000),

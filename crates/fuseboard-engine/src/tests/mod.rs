@@ -241,7 +241,7 @@ impl Rig {
     fn attempts(&self, verdict: &str) -> u32 {
         let series = format!("fuseboard_attempts_total{{upstream=\"a\",verdict=\"{verdict}\"}} ");
         self.board
-            .metrics(&[])
+            .metrics(&[], true)
             .unwrap()
             .lines()
             .find_map(|line| line.strip_prefix(&series))

@@ -140,6 +140,8 @@ async fn a_stage_that_leaves_the_config_leaves_orphans_and_one_that_moves_runs_o
     b.set(None);
     let line = line.restart(&[&a, &b, &c], &|_, pipeline| _ = pipeline.stages.remove(1)).await;
     assert_eq!((line.ended(&id).await.reason.unwrap(), c.take().len()), ("orphaned".into(), 0));
+    assert_eq!(line.pipelines.replay_one(&id, None).await.unwrap_err().code, Code::BadRequest);
+    assert_eq!(line.pipelines.replay(Query::default(), false).await.unwrap(), 0);
     let line = line.restart(&[&a, &b, &c], &|_, pipeline| pipeline.stages.swap(0, 1)).await;
     assert_eq!(line.pipelines.replay(Query::default(), false).await.unwrap(), 1);
     assert_eq!((line.ended(&id).await.result.unwrap().get(), a.take().len()), ("\"x+++\"", 1));
@@ -214,4 +216,47 @@ async fn a_long_history_keeps_its_start_and_its_end() {
     let done = line.ended(&id).await;
     assert_eq!((done.history.len(), done.attempts), (100, 1));
     assert!(kinds(&done).starts_with("accepted attempt") && kinds(&done).ends_with("attempt done"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_puts_in_doubt_only_what_was_sent_to_the_upstream_that_is_not_idempotent() {
+    // It is the backup, which is not reached; or it is first, and takes one event at a time.
+    for (unrepeatable, expected) in [(1, "5 done at a"), (0, "4 done at a, 1 dead at a")] {
+        let adjust = |plan: &mut Plan, pipeline: &mut PipelinePlan| {
+            plan.upstreams[unrepeatable].idempotent = false;
+            plan.upstreams[unrepeatable].bulkhead = bulkhead::Config::new().max_concurrent(1);
+            pipeline.stages.truncate(1);
+            pipeline.stages[0].agent = "agent".into();
+        };
+        let services = [&Service::new(), &Service::new()];
+        let line = Line::start(&services, &adjust).await;
+        line.send_all(good(5)).await;
+        sleep(SECOND / 2).await;
+        let line = line.restart(&services, &adjust).await;
+        sleep(MINUTE).await;
+        assert_eq!(line.summary().await, expected);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_dead_join_shows_what_was_sent_and_a_replay_follows_the_mended_config() {
+    let join = |names: &'static [&str]| {
+        move |_: &mut Plan, pipeline: &mut PipelinePlan| {
+            pipeline.stages[1].input = Input::Join(names.iter().map(|&name| name.into()).collect());
+            pipeline.max_age = MINUTE;
+        }
+    };
+    let services = [&Service::new(), &Service::new()];
+    services[1].set(Some(status(400)));
+    let line = Line::start(&services, &join(&["a"])).await;
+    let rejected = line.ended(&line.send("x").await).await.id;
+    line.rig.board.upstreams()[1].breaker().force_open();
+    let expired = line.ended(&line.send("y").await).await.id;
+    assert_eq!(line.pipelines.input(&expired).await.unwrap().bytes, r#"{"a":"y+"}"#);
+    services[1].set(None);
+    let line = line.restart(&services, &join(&["event", "a"])).await;
+    assert_eq!(line.pipelines.input(&rejected).await.unwrap().bytes, r#"{"a":"x+"}"#);
+    line.pipelines.replay_one(&rejected, None).await.unwrap();
+    line.ended(&rejected).await;
+    assert_eq!(services[1].take().pop().unwrap(), r#"{"event":"x","a":"x+"}"#);
 }

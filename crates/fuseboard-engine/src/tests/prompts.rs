@@ -35,6 +35,10 @@ fn a_body_is_data_and_json_has_fields_too() {
         render("{{ event[:2] }}/{{ input|upper }}", "\u{feff}abc".as_bytes(), "x").unwrap(),
         "ab/X"
     );
+    assert_eq!(
+        render("{{ input.a }} {{ input.a.b }}", b"", r#"{"a": {"b": true, "c": null}}"#).unwrap(),
+        r#"{"b":true,"c":null} true"#
+    );
     let json = "{\"b\": [1, null],\n\"a\": \"{{ event }}\"}";
     let template = "{{ input }}|{{ stages.parser.a }}|{% for n in input.b %}.{% endfor %}{% if input.c %}!{% endif %}";
     assert_eq!(render(template, b"", json).unwrap(), format!("{json}|{{{{ event }}}}|.."));

@@ -82,9 +82,22 @@ impl Writer<'_> {
             ..
         } = event;
         self.run(
-            "UPDATE events SET version = version + 1, owner = NULL, stage = ?, state = ?, lane = ?, due = ?, since = ?,
+            "UPDATE events SET stage = ?1, state = ?2, version = version + (?2 != 'running'),
+             owner = iif(?2 = 'running', owner, NULL), lane = ?, due = ?, since = ?,
              size = ?, reason = ?, error = ?, input = ?, record = ? WHERE position = ?",
-            params![queue.stage, state, lane, due, since, size, reason, error, input, record, position],
+            params![
+                queue.stage,
+                state,
+                lane,
+                due,
+                since,
+                size,
+                reason,
+                error,
+                input,
+                record,
+                position
+            ],
         )?;
         self.count(old_queue, old_state, -1, old_size);
         self.count(queue.clone(), *state, 1, *size);

@@ -280,7 +280,11 @@ pub async fn leases_of_a_crashed_owner_are_abandoned(place: impl Place) {
     let store = place.open();
     accept(&*store, vec![new("a", |_| {}), new("b", |_| {})]).await;
     claim(&*store, wanting("s", &[(0, 1)], 1)).await;
-    assert_eq!(store.scan(Scan::Abandoned, 9).await.unwrap(), []);
+    let noted = change(&*store, "a", |it| it.event.record = "a note".into()).await.event;
+    assert_eq!(
+        (store.event("a").await.unwrap(), store.scan(Scan::Abandoned, 9).await.unwrap()),
+        (Some(noted), vec![])
+    );
     drop(store);
     let store = &*place.open();
     assert_eq!(claimed_ids(&claim(store, wanting("s", &[(0, 9)], 9)).await), "b");

@@ -43,6 +43,16 @@ impl From<Overview> for PipelineView {
     }
 }
 
+#[derive(Deserialize, Serialize)]
+pub struct StoreView {
+    /// Why its latest write failed.
+    pub error: Option<String>,
+}
+
+pub(super) async fn store(State(app): Shared) -> Answer {
+    json(&StoreView { error: app.pipelines.store_error().map(|error| error.0) })
+}
+
 pub(super) async fn list(State(app): Shared) -> Answer {
     json(&app.pipelines.overview().await?.into_iter().map(PipelineView::from).collect::<Vec<_>>())
 }

@@ -2,7 +2,7 @@ use super::{
     Exit, Remote,
     output::{self, span},
 };
-use crate::admin::{BreakerView, PipelineView};
+use crate::admin::{BreakerView, PipelineView, StoreView};
 use http::Method;
 use serde_json::json;
 
@@ -13,9 +13,16 @@ pub async fn run(remote: &Remote) -> Result<(), Exit> {
     let admin = remote.admin()?;
     let mut breakers: Vec<BreakerView> = admin.json(Method::GET, "/api/breakers").await?;
     let pipelines = admin.json::<Vec<PipelineView>>(Method::GET, "/api/pipelines").await;
+    let store: StoreView = admin.json(Method::GET, "/api/store").await?;
     if remote.json {
-        output::json(&json!({"breakers": breakers, "pipelines": pipelines?}));
+        output::json(&json!({"breakers": breakers, "pipelines": pipelines?, "store": store}));
         return Ok(());
+    }
+    if let Some(error) = &store.error {
+        say!(
+            "THE STORE'S LATEST WRITE FAILED: {}. Until it works, events wait and new ones are refused.\n",
+            output::printable(error)
+        );
     }
     breakers.sort_by_key(|breaker| breaker.state == "closed");
     output::table(

@@ -111,11 +111,18 @@ fn a_full_disk_gives_store_unavailable_while_calls_go_on() {
     refused.iter().for_each(|answer| _ = answer.error(503, "store_unavailable"));
     assert_eq!(board.send("POST /agents/a", &[], b"live").text(), "live");
     assert!(board.log().contains("the store failed"));
+    board.send("POST /pipelines/p/events", &[], &[b'x'; 2_000_000]).error(503, "store_unavailable");
+    eventually(|| {
+        board.command("status").1.contains("WRITE FAILED")
+            && board.metric("fuseboard_store_up") == 0.0
+    });
 
     limit_files_to(rlimit::INFINITY);
     eventually(|| board.count("done") == accepted.len() as u64);
     assert_eq!(service.requests().len(), accepted.len() + 1);
-    assert_eq!(board.restart(&config).count("done"), accepted.len() as u64);
+    board.ended(&board.event(&[], b"one more"));
+    assert_eq!(board.metric("fuseboard_store_up"), 1.0);
+    assert_eq!(board.restart(&config).count("done"), accepted.len() as u64 + 1);
 }
 
 #[test]

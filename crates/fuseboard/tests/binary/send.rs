@@ -121,6 +121,16 @@ fn a_bad_line_is_named_and_a_mended_file_sends_only_what_is_new() {
         matches!(board.command("send p a.jsonl --lines --wait"), (0, said) if said.contains("Sent 1 event; 3 had"))
     );
     assert_eq!(bodies(&service), ["[\"é\"]", "[1]", "[1]", "[2]"]);
+    write(&board, "b/array.json", "[\r\n1,\r\n2\r\n]");
+    std::os::unix::fs::symlink("nowhere", board.folder.path().join("b/link")).unwrap();
+    let (status, said) = board.command("send p b --lines");
+    assert!(
+        status == 1
+            && ["one JSON document", "b/link: No such file", "Sent 0"]
+                .iter()
+                .all(|part| said.contains(part)),
+        "{said}"
+    );
     assert!(
         matches!(board.command("send q a.jsonl --lines"), (1, said) if said.matches("unknown pipeline").count() == 1)
     );

@@ -101,6 +101,11 @@ pub async fn run(arguments: &Arguments) -> Result<(), Exit> {
         "Sent {sent}; {repeats} had been sent before; {} could not be taken.",
         report.refused.len()
     );
+    if repeats > 0 {
+        complain!(
+            "Those sent before stay as they are, even if dead or discarded; --again makes new events of them."
+        );
+    }
     let waited = if arguments.wait && !sender.stopped.get() {
         sender.wait(&mut report.events).await
     } else {

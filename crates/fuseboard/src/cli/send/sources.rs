@@ -1,6 +1,6 @@
 //! What `send` reads: files, folders and standard input, whole or by lines.
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use bytes::Bytes;
 use fuseboard_store::Body;
 use serde::de::IgnoredAny;
@@ -48,7 +48,15 @@ pub fn find(paths: &[PathBuf]) -> anyhow::Result<Vec<PathBuf>> {
             .into_iter()
             .filter_entry(is_shown)
         {
-            let entry = entry.map_err(|error| anyhow!("nothing was sent: {error}"))?;
+            let entry = match entry {
+                Ok(entry) => entry,
+                Err(error) if error.depth() == 0 => bail!("nothing was sent: {error}"),
+                // Reading it fails too, and is reported with the other files that could not be taken.
+                Err(error) => {
+                    files.push(error.path().unwrap_or(path).into());
+                    continue;
+                }
+            };
             // A pipe is read only if it is named, as by `<(...)`.
             if entry.file_type().is_file() || (entry.depth() == 0 && !entry.file_type().is_dir()) {
                 files.push(entry.into_path());
@@ -120,10 +128,22 @@ pub fn lines(path: &Path) -> Box<dyn Iterator<Item = Item>> {
             }));
         }
     };
+    let mut is_first = true;
     let raw_lines = std::iter::from_fn(move || {
         let mut line = Vec::new();
         let problem = match reader.as_mut()?.take(LARGEST).read_until(b'\n', &mut line) {
             Ok(0) => return None,
+            Ok(_)
+                if std::mem::take(&mut is_first)
+                    && matches!(
+                        line.strip_prefix(BOM).unwrap_or(&line).trim_ascii(),
+                        b"[" | b"{"
+                    ) =>
+            {
+                anyhow!(
+                    "this is one JSON document, not JSON Lines; `jq -c '.[]'` turns an array into lines"
+                )
+            }
             Ok(length) if (length as u64) < LARGEST => return Some(Ok(line)),
             Ok(_) => anyhow!("the line is longer than 1 GiB"),
             Err(error) => error.into(),
