@@ -9,22 +9,30 @@ use super::{
     stage::{Pipeline, Stage},
     upkeep::PAGE,
 };
-use crate::{Error, Upstream, clock::millis, plan::Redrive};
+use crate::{Error, clock::millis, plan::Redrive};
 use fuseboard_store::{Millis, Scan, State};
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 use tokio::time::Instant;
 
 pub(super) struct Schedule<'a> {
     pipeline: &'a Pipeline,
     settings: Redrive,
     last_turn: Instant,
-    last_look: Instant,
+    /// When each upstream's breaker had last closed, as of the previous look.
+    closings: Closings<'a>,
+}
+
+type Closings<'a> = BTreeMap<&'a str, Option<Instant>>;
+
+fn closings(pipeline: &Pipeline) -> Closings<'_> {
+    let upstreams = pipeline.stages.iter().flat_map(|stage| &stage.agent.upstreams);
+    upstreams.map(|upstream| (upstream.name(), upstream.history.closed_at())).collect()
 }
 
 impl<'a> Schedule<'a> {
     pub(super) fn new(pipeline: &'a Pipeline) -> Option<Self> {
-        let now = Instant::now();
-        Some(Self { pipeline, settings: pipeline.plan.redrive?, last_turn: now, last_look: now })
+        let settings = pipeline.plan.redrive?;
+        Some(Self { pipeline, settings, last_turn: Instant::now(), closings: closings(pipeline) })
     }
 
     pub(super) fn every(&self) -> Duration {
@@ -36,16 +44,16 @@ impl Pipelines {
     pub(super) async fn redrive(&self, schedule: &mut Schedule<'_>) -> Result<(), Error> {
         let now = Instant::now();
         let is_turn = now - schedule.last_turn >= schedule.every();
+        let closings = closings(schedule.pipeline);
         for stage in &schedule.pipeline.stages {
-            let has_closed =
-                |upstream: &&Arc<Upstream>| upstream.history.closed_at() > Some(schedule.last_look);
+            let names = stage.agent.upstreams.iter().map(|upstream| upstream.name());
             let recovered: Vec<_> =
-                stage.agent.upstreams.iter().filter(has_closed).map(|it| it.name()).collect();
+                names.filter(|name| closings.get(name) != schedule.closings.get(name)).collect();
             if is_turn || !recovered.is_empty() {
                 self.redrive_stage(schedule, stage, is_turn, &recovered).await?;
             }
         }
-        schedule.last_look = now;
+        schedule.closings = closings;
         if is_turn {
             schedule.last_turn = now;
         }
