@@ -1,11 +1,16 @@
+import json
 import os
 import re
 import subprocess
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from urllib.request import urlopen
 
+import anthropic
 import openai
 import pytest
+from stand_ins import StandIn
 from support import eventually
 
 BINARY = Path(os.environ.get("FUSEBOARD", "target/debug/fuseboard")).resolve()
@@ -13,10 +18,26 @@ BINARY = Path(os.environ.get("FUSEBOARD", "target/debug/fuseboard")).resolve()
 
 @dataclass
 class Board:
-    client: openai.OpenAI
+    """The official SDKs point at it with their own retries left on."""
+
     calls: str
     admin: str
     log: Path
+
+    @cached_property
+    def openai(self):
+        return openai.OpenAI(base_url=f"{self.calls}/v1", api_key="caller-key")
+
+    @cached_property
+    def anthropic(self):
+        return anthropic.Anthropic(base_url=self.calls, api_key="caller-key")
+
+    def metric(self, name, **labels):
+        """The sum of the series that have these labels."""
+        with urlopen(f"{self.admin}/metrics") as page:
+            lines = [line for line in page.read().decode().splitlines() if line.startswith(name + "{")]
+        wanted = [f'{label}="{value}"' for label, value in labels.items()]
+        return sum(float(line.split()[-1]) for line in lines if all(label in line for label in wanted))
 
 
 @pytest.fixture
@@ -27,7 +48,6 @@ def fuseboard(tmp_path):
 
 @pytest.fixture
 def start_board(tmp_path):
-    """Starts the binary, and points the official SDK at it with the SDK's own retries left on."""
     processes = []
 
     def start(config):
@@ -38,9 +58,42 @@ def start_board(tmp_path):
         eventually(lambda: log.read_text().endswith("\n"))
         addresses = re.findall(r"http://[\d.:]+", log.read_text())
         assert len(addresses) == 2, log.read_text()
-        return Board(openai.OpenAI(base_url=f"{addresses[0]}/v1", api_key="caller-key"), *addresses, log)
+        return Board(*addresses, log)
 
     yield start
     for process in processes:
         process.kill()
         process.wait()
+
+
+@pytest.fixture
+def stand_in():
+    started = []
+
+    def start(api, *replies):
+        started.append(StandIn(api, replies))
+        return started[-1]
+
+    yield start
+    for provider in started:
+        provider.stop()
+    assert [fault for provider in started for fault in provider.faults] == []
+
+
+@pytest.fixture
+def board_over(start_board):
+    """A board whose agent `chat` goes through the stand-ins in order. They are `m0`, `m1` and so on."""
+
+    def start(*providers, agent=None, defaults=None, more=""):
+        upstreams = {f"m{index}": provider.settings for index, provider in enumerate(providers)}
+        quick = {"retry": {"attempts": 2, "delay": "1ms"}, "breaker": {"consecutive_failures": 2}}
+        alone = {name: {"upstreams": [name]} for name in upstreams}
+        return start_board(f"""
+keys: {{tests: caller-key}}
+defaults: {json.dumps(quick | (defaults or {}))}
+upstreams: {json.dumps(upstreams)}
+agents: {json.dumps({"chat": {"upstreams": list(upstreams), **(agent or {})}, "gpt-*": alone["m0"], **alone})}
+{more}
+""")
+
+    return start

@@ -79,7 +79,7 @@ pipelines:
 def test_a_killed_server_is_unseen_and_traffic_returns_when_it_does(llamas, board):
     def ask():
         start = time.monotonic()
-        raw = board.client.chat.completions.with_raw_response.create(
+        raw = board.openai.chat.completions.with_raw_response.create(
             model="chat", messages=QUESTION, max_tokens=12, temperature=0
         )
         answer, attempts = raw.parse(), raw.headers["fuseboard-attempts"]
@@ -106,7 +106,7 @@ def test_a_killed_server_is_unseen_and_traffic_returns_when_it_does(llamas, boar
 
 def test_a_stream_is_whole_or_raises(llamas, board):
     def ask(**extra):
-        return board.client.chat.completions.create(model="chat", messages=QUESTION, stream=True, **extra)
+        return board.openai.chat.completions.create(model="chat", messages=QUESTION, stream=True, **extra)
 
     chunks = list(ask(max_tokens=12, temperature=0, stream_options={"include_usage": True}))
     assert "Paris" in "".join(choice.delta.content or "" for chunk in chunks for choice in chunk.choices)
@@ -120,7 +120,7 @@ def test_a_stream_is_whole_or_raises(llamas, board):
 
 def test_a_prompt_that_is_too_long_tries_each_model_once(board):
     with pytest.raises(openai.BadRequestError, match="context") as raised:
-        board.client.chat.completions.create(
+        board.openai.chat.completions.create(
             model="chat", messages=[{"role": "user", "content": "word " * 3000}]
         )
     assert raised.value.response.headers["fuseboard-attempts"] == "2"

@@ -2,9 +2,10 @@ use crate::{
     Call, Payload, Upstream,
     call::Cache,
     headers::{API_KEYS, is_credential},
-    metrics::AgentMetrics,
-    plan::{AgentPlan, Api},
+    metrics::{AgentMetrics, TokenMetrics},
+    plan::AgentPlan,
 };
+use fuseboard_llm::{Exchange, Request, Route};
 use fuseboard_store::{Bodies, Body};
 use std::sync::Arc;
 
@@ -14,6 +15,8 @@ pub struct Agent {
     pub(crate) upstreams: Vec<Arc<Upstream>>,
     pub(crate) cache: Arc<Cache>,
     pub(crate) metrics: AgentMetrics,
+    /// One for each upstream, if they are models.
+    pub(crate) tokens: Vec<Arc<TokenMetrics>>,
 }
 
 impl Agent {
@@ -21,15 +24,26 @@ impl Agent {
         &self.plan.name
     }
 
-    /// What a model agent is asked when it is given a plain body.
+    /// What a name must begin with, if this agent takes more than one.
+    pub fn prefix(&self) -> Option<&str> {
+        self.name().strip_suffix('*')
+    }
+
+    /// What a model agent is asked in a provider's API.
+    pub fn ask(&self, request: Request) -> Result<Payload, String> {
+        request.with_default_limit(self.plan.prompting.max_tokens).map(Payload::Model)
+    }
+
+    /// What a model agent is asked when it is given a plain body under this `name`.
     pub fn prompt(
         &self,
+        name: &str,
         input: Body,
         earlier: &Bodies,
         max_body: usize,
     ) -> Result<Payload, String> {
-        let chat = self.plan.prompting.request(self.name(), &input, earlier, max_body)?;
-        Ok(Payload::Prompt { input, chat })
+        let request = self.plan.prompting.request(name, &input, earlier, max_body)?;
+        Ok(Payload::Prompt { input: input.into(), request })
     }
 
     /// A call whose credentials would have to be stored with it is never queued.
@@ -37,7 +51,7 @@ impl Agent {
         let replaced =
             || self.upstreams.iter().all(|upstream| upstream.target.supplied.credentials);
         self.plan.queue
-            && !matches!(call.payload, Payload::Chat(_))
+            && !matches!(call.payload, Payload::Model(_))
             && call
                 .headers
                 .keys()
@@ -46,6 +60,33 @@ impl Agent {
     }
 
     pub fn is_model(&self) -> bool {
-        self.upstreams.iter().any(|upstream| upstream.plan.api != Api::Http)
+        self.upstreams.iter().any(|upstream| upstream.model.is_some())
+    }
+
+    /// What a model upstream is to be sent, or why it is unsuitable. A service needs no exchange.
+    pub(crate) fn exchange(
+        &self,
+        upstream: &Upstream,
+        call: &Call,
+    ) -> Result<Option<Exchange>, String> {
+        let Some((model, request)) = upstream.model.as_ref().zip(call.payload.request()) else {
+            return Ok(None);
+        };
+        let route = request.route();
+        let mut others =
+            self.upstreams.iter().filter_map(|it| it.model.as_ref()).filter(|it| it.serves(route));
+        let exchange = model.prepare(request)?;
+        if route == Route::Embeddings
+            && others.next().is_some_and(|first| first.name_for(request) != model.name_for(request))
+        {
+            return Err("it has another model, and the vectors of two models do not mix".into());
+        }
+        if request.state().is_some()
+            && !model.holds_state_of(request)
+            && others.any(|other| other.holds_state_of(request))
+        {
+            return Err("the call depends on state that another upstream holds".into());
+        }
+        Ok(Some(exchange))
     }
 }

@@ -39,19 +39,25 @@ impl Board {
         dial: impl Fn(&UpstreamPlan) -> Dial,
     ) -> Result<Self, StartError> {
         let metrics = Metrics::new()?;
-        let mut upstreams = Vec::new();
+        let (mut upstreams, memory) = (Vec::new(), Arc::default());
         for upstream in plan.upstreams {
             let (dial, metrics) = (dial(&upstream), metrics.of_upstream(&upstream.name));
-            upstreams.push(Arc::new(Upstream::new(upstream, plan.max_body, dial, metrics)?));
+            upstreams.push(Arc::new(Upstream::new(
+                upstream,
+                plan.max_body,
+                dial,
+                metrics,
+                &memory,
+            )?));
         }
         let cache = Arc::new(Cache::new(plan.max_cache));
         let agents = plan.agents.into_iter().map(|plan| {
+            let upstreams: Vec<Arc<Upstream>> =
+                plan.upstreams.iter().filter_map(|&index| upstreams.get(index).cloned()).collect();
+            let models = upstreams.iter().filter(|upstream| upstream.model.is_some());
             let agent = Agent {
-                upstreams: plan
-                    .upstreams
-                    .iter()
-                    .filter_map(|&index| upstreams.get(index).cloned())
-                    .collect(),
+                tokens: models.map(|it| metrics.of_model(&plan.name, it.name()).into()).collect(),
+                upstreams,
                 cache: cache.clone(),
                 metrics: metrics.of_agent(&plan.name),
                 plan,
@@ -61,8 +67,11 @@ impl Board {
         Ok(Self { agents: agents.collect(), upstreams, metrics })
     }
 
+    /// The agent of this name, or else the one with the longest prefix that matches it.
     pub fn agent(&self, name: &str) -> Option<&Arc<Agent>> {
-        self.agents.get(name)
+        let matches = |agent: &&Arc<Agent>| agent.prefix().is_some_and(|it| name.starts_with(it));
+        let by_prefix = || self.agents().filter(matches).max_by_key(|agent| agent.name().len());
+        self.agents.get(name).or_else(by_prefix)
     }
 
     pub fn agents(&self) -> impl Iterator<Item = &Arc<Agent>> {

@@ -13,8 +13,12 @@ pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
 pub const META_PREFIX: &str = "fuseboard-meta-";
 
 /// The headers that carry an API key. A configured key replaces all of the caller's.
-pub(crate) const API_KEYS: [HeaderName; 3] =
-    [header::AUTHORIZATION, X_API_KEY, HeaderName::from_static("api-key")];
+pub(crate) const API_KEYS: [HeaderName; 4] = [
+    header::AUTHORIZATION,
+    X_API_KEY,
+    HeaderName::from_static("api-key"),
+    HeaderName::from_static("x-goog-api-key"),
+];
 
 /// Whether a header is about one connection, and not about the message.
 pub fn is_hop_by_hop(name: &HeaderName) -> bool {

@@ -6,6 +6,7 @@ use crate::{
     pipeline::{Overview, Shown},
 };
 use fuseboard_core::{Verdict, breaker::State};
+use fuseboard_llm::Usage;
 use prometheus::{
     GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge,
     IntGaugeVec, Opts, Registry, TextEncoder,
@@ -49,6 +50,10 @@ impl Outcome {
         }
     }
 
+    pub(crate) fn of_error(code: Code) -> Self {
+        if code == Code::BadRequest { Self::Rejected } else { Self::Error(code) }
+    }
+
     pub(crate) fn as_str(self) -> &'static str {
         match self {
             Self::Success => "success",
@@ -67,6 +72,8 @@ pub(crate) struct Metrics {
     calls: IntCounterVec,
     call_duration: HistogramVec,
     attempts: IntCounterVec,
+    tokens: IntCounterVec,
+    token_details: IntCounterVec,
 }
 
 impl Metrics {
@@ -80,6 +87,11 @@ impl Metrics {
         );
         let attempts =
             Opts::new("fuseboard_attempts_total", "Attempts at an upstream, by their verdict.");
+        let tokens = Opts::new("fuseboard_tokens_total", "Tokens, as upstreams reported them.");
+        let token_details = Opts::new(
+            "fuseboard_token_details_total",
+            "The cached and reasoning tokens among those of fuseboard_tokens_total.",
+        );
         let metrics = Self {
             registry: Registry::new(),
             breaker_state: IntGaugeVec::new(breaker_state, &["upstream", "state"])?,
@@ -89,11 +101,15 @@ impl Metrics {
                 &["agent", "outcome"],
             )?,
             attempts: IntCounterVec::new(attempts, &["upstream", "verdict"])?,
+            tokens: IntCounterVec::new(tokens, &["agent", "upstream", "kind"])?,
+            token_details: IntCounterVec::new(token_details, &["agent", "upstream", "kind"])?,
         };
         metrics.registry.register(Box::new(metrics.breaker_state.clone()))?;
         metrics.registry.register(Box::new(metrics.calls.clone()))?;
         metrics.registry.register(Box::new(metrics.call_duration.clone()))?;
         metrics.registry.register(Box::new(metrics.attempts.clone()))?;
+        metrics.registry.register(Box::new(metrics.tokens.clone()))?;
+        metrics.registry.register(Box::new(metrics.token_details.clone()))?;
         Ok(metrics)
     }
 
@@ -117,6 +133,18 @@ impl Metrics {
             )
         };
         UpstreamMetrics(Verdict::ALL.iter().copied().map(Some).chain([None]).map(series).collect())
+    }
+
+    pub(crate) fn of_model(&self, agent: &str, upstream: &str) -> TokenMetrics {
+        let series =
+            |metric: &IntCounterVec, kind| metric.with_label_values(&[agent, upstream, kind]);
+        TokenMetrics([
+            series(&self.tokens, "input"),
+            series(&self.tokens, "output"),
+            series(&self.token_details, "cache_read"),
+            series(&self.token_details, "cache_write"),
+            series(&self.token_details, "reasoning"),
+        ])
     }
 
     pub(crate) fn render<'a>(
@@ -197,5 +225,16 @@ impl UpstreamMetrics {
         if let Some((_, attempts)) = self.0.iter().find(|series| series.0 == verdict) {
             attempts.inc();
         }
+    }
+}
+
+/// Of one agent at one upstream.
+pub(crate) struct TokenMetrics([IntCounter; 5]);
+
+impl TokenMetrics {
+    pub(crate) fn count(&self, usage: Usage) {
+        let Usage { input, output, cache_read, cache_write, reasoning } = usage;
+        let counts = self.0.iter().zip([input, output, cache_read, cache_write, reasoning]);
+        counts.filter(|count| count.1 > 0).for_each(|(series, tokens)| series.inc_by(tokens));
     }
 }

@@ -4,6 +4,7 @@
 use crate::prompt::Prompting;
 use bytes::Bytes;
 use fuseboard_core::{Verdict, breaker, bulkhead, retry};
+use fuseboard_llm::Provider;
 use http::{HeaderMap, Response, StatusCode, Uri};
 use std::time::Duration;
 
@@ -17,7 +18,7 @@ pub struct Plan {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Api {
     Http,
-    OpenAi,
+    Model(Provider),
 }
 
 pub struct UpstreamPlan {
@@ -48,6 +49,7 @@ pub struct Timeouts {
 }
 
 pub struct AgentPlan {
+    /// A model agent whose name ends in `*` takes every name that begins with the rest.
     pub name: String,
     /// Indexes into [`Plan::upstreams`]: at least one, and all services or all models.
     pub upstreams: Vec<usize>,

@@ -1,11 +1,40 @@
 //! The wire formats of model providers, with no I/O. Internal to Fuseboard: no stable API.
+//!
+//! A caller's [`Request`] and an upstream's [`Model`] make an [`Exchange`]. Within one API its bytes
+//! pass with a few edits. Between APIs the request is read into a conversation and written again, and
+//! the answer is read into events and written again: one reader and one writer for each API.
 #![doc(hidden)]
 
-pub mod openai;
+mod answer;
+mod anthropic;
+mod concession;
+mod conversation;
+mod endpoint;
+mod error;
+mod exchange;
+mod gemini;
+mod hint;
+mod json;
+mod memory;
+mod model;
+mod openai;
+pub mod own;
+mod request;
 mod sse;
+mod stream;
+mod translation;
+
+pub use answer::Usage;
+pub use endpoint::{Provider, Route};
+pub use error::{ProviderError, verdict_of_status};
+pub use exchange::{Exchange, Reading};
+pub use memory::Memory;
+pub use model::Model;
+pub use openai::{Text, text_of};
+pub use request::Request;
+pub use stream::{Step, Stream};
 
 use bytes::Bytes;
-use fuseboard_core::Verdict;
 
 /// Which parts of a request came from the board's config, and so are not the caller's fault.
 #[derive(Clone, Copy, Debug, Default)]
@@ -21,26 +50,21 @@ pub enum NoAnswer {
     Error(Bytes),
     /// What was wrong with it.
     Malformed(&'static str),
+    /// It is sound, but the caller's API has no form for it.
+    Unfit(&'static str),
 }
 
-/// What one more piece of a stream amounts to.
-#[derive(Debug, Default)]
-pub struct Step {
-    /// What may now be passed on.
-    pub bytes: Bytes,
-    /// Whether it holds real content, as opposed to keep-alives and preambles.
-    pub content: bool,
-    pub end: Option<Result<Verdict, NoAnswer>>,
-}
+impl NoAnswer {
+    fn error(json: &str) -> Self {
+        Self::Error(Bytes::copy_from_slice(json.trim().as_bytes()))
+    }
 
-/// What a status means when the body adds nothing. It serves plain services too.
-pub fn verdict_of_status(status: u16, supplied: Supplied) -> Verdict {
-    match status {
-        200..=399 => Verdict::Success,
-        401..=403 if supplied.credentials => Verdict::Denied,
-        408 => Verdict::Failed,
-        429 => Verdict::Throttled,
-        400..=499 => Verdict::Rejected,
-        _ => Verdict::Failed,
+    /// For a body of the wrong shape, which may yet be an error.
+    fn unread(json: &str, what: &'static str) -> Self {
+        if ProviderError::is_in(json.as_bytes()) {
+            Self::error(json)
+        } else {
+            Self::Malformed(what)
+        }
     }
 }

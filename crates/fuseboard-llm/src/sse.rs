@@ -1,6 +1,7 @@
-//! Cuts server-sent events into frames, and keeps their bytes to be passed on unchanged.
+//! Server-sent events: cuts them into frames whose bytes can be passed on unchanged, and writes them.
 
-use bytes::{Bytes, BytesMut};
+use crate::json::Json;
+use bytes::{Buf, Bytes, BytesMut};
 use memchr::memchr2;
 use std::borrow::Cow;
 
@@ -57,13 +58,25 @@ impl Frames {
         self.kept = self.frame_end;
     }
 
+    /// Removes the frame last returned.
+    pub(crate) fn discard(&mut self) {
+        let length = self.frame_end - self.kept;
+        self.buffer.copy_within(..self.kept, length);
+        self.buffer.advance(length);
+        self.move_back(length);
+    }
+
     /// Removes the frames that were kept.
     pub(crate) fn take(&mut self) -> Bytes {
         let length = std::mem::take(&mut self.kept);
+        self.move_back(length);
+        self.buffer.split_to(length).freeze()
+    }
+
+    fn move_back(&mut self, length: usize) {
         self.frame_end -= length;
         self.line_start -= length;
         self.scanned -= length;
-        self.buffer.split_to(length).freeze()
     }
 
     /// The size of the frame that has not ended yet.
@@ -86,4 +99,19 @@ pub(crate) fn field<'a>(frame: &'a [u8], prefix: &[u8]) -> Option<Cow<'a, [u8]>>
         rest = &rest[end + 1..];
     }
     data
+}
+
+pub(crate) fn write(data: &Json, out: &mut Vec<u8>) {
+    out.extend_from_slice(b"data: ");
+    data.write(out);
+    out.extend_from_slice(b"\n\n");
+}
+
+/// For the APIs that name each frame, and repeat the name in its `type`.
+pub(crate) fn write_named(name: &str, mut data: Json, out: &mut Vec<u8>) {
+    out.extend_from_slice(["event: ", name, "\n"].concat().as_bytes());
+    if let Json::Object(fields) = &mut data {
+        fields.insert(0, ("type".into(), name.to_owned().into()));
+    }
+    write(&data, out);
 }

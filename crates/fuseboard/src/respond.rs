@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use fuseboard_engine::{Code, Error, body, headers};
-use fuseboard_llm::openai;
+use fuseboard_llm::{Route, own};
 use fuseboard_store::Body;
 use http::{HeaderValue, Response, header};
 use serde::Serialize;
@@ -12,7 +12,8 @@ use serde_json::json;
 #[derive(Clone, Copy)]
 pub enum Dialect {
     Plain,
-    OpenAi,
+    /// The API of this route.
+    Of(Route),
 }
 
 /// Bytes that a user or an upstream chose, which a browser must not run as a page of ours.
@@ -26,7 +27,11 @@ pub fn stored(body: Body) -> Response<Bytes> {
 }
 
 pub fn json(body: &impl Serialize) -> Response<Bytes> {
-    let mut response = Response::new(serde_json::to_vec(body).unwrap_or_default().into());
+    json_text(serde_json::to_vec(body).unwrap_or_default().into())
+}
+
+pub fn json_text(body: Bytes) -> Response<Bytes> {
+    let mut response = Response::new(body);
     response
         .headers_mut()
         .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -35,10 +40,12 @@ pub fn json(body: &impl Serialize) -> Response<Bytes> {
 
 pub fn error(dialect: Dialect, error: &Error) -> Response<Bytes> {
     let (status, code) = (error.code.status(), error.code.as_str());
-    let mut response = json(&match dialect {
-        Dialect::Plain => json!({"error": {"code": code, "message": error.message}}),
-        Dialect::OpenAi => openai::write::error(status.as_u16(), code, &error.message),
-    });
+    let mut response = match dialect {
+        Dialect::Plain => json(&json!({"error": {"code": code, "message": error.message}})),
+        Dialect::Of(route) => {
+            json_text(own::error(route, status.as_u16(), Some(code), &error.message))
+        }
+    };
     *response.status_mut() = status;
     let headers = response.headers_mut();
     headers.insert(headers::ERROR, HeaderValue::from_static(code));

@@ -13,6 +13,7 @@ use crate::{
 };
 use bytes::Bytes;
 use fuseboard_core::{Judgement, Verdict};
+use fuseboard_llm::Exchange;
 use http::{HeaderMap, Response, header, response::Parts};
 use tokio::time::timeout_at;
 
@@ -41,15 +42,22 @@ enum Read {
     Content(Box<(Parts, Bytes, Feed)>),
 }
 
-pub(super) async fn make(mut record: AttemptRecord, call: &Call, agent: &AgentPlan) -> Attempted {
+pub(super) async fn make(
+    mut record: AttemptRecord,
+    call: &Call,
+    exchange: &mut Option<Exchange>,
+    agent: &AgentPlan,
+) -> Attempted {
     let streaming = if record.is_event { Streaming::Whole } else { agent.stream };
     let read =
-        exchange(&mut record, call, streaming).await.and_then(|read| match (read, &call.payload) {
-            (Read::Whole(judgement, answer), Payload::Prompt { .. }) => agent
-                .prompting
-                .reply((judgement, answer))
-                .map(|(judgement, answer)| Read::Whole(judgement, answer)),
-            (read, _) => Ok(read),
+        send_and_read(&mut record, call, exchange, streaming).await.and_then(|read| {
+            match (read, &call.payload) {
+                (Read::Whole(judgement, answer), Payload::Prompt { .. }) => agent
+                    .prompting
+                    .reply((judgement, answer))
+                    .map(|(judgement, answer)| Read::Whole(judgement, answer)),
+                (read, _) => Ok(read),
+            }
         });
     match read {
         Ok(Read::Whole(judgement, answer)) => {
@@ -68,41 +76,49 @@ pub(super) async fn make(mut record: AttemptRecord, call: &Call, agent: &AgentPl
     }
 }
 
-async fn exchange(
+/// `exchange` keeps what was conceded, for the next attempt.
+async fn send_and_read(
     record: &mut AttemptRecord,
     call: &Call,
+    exchange: &mut Option<Exchange>,
     streaming: Streaming,
 ) -> Result<Read, Fault> {
-    let AttemptRecord { upstream, began, sent, .. } = record;
+    let AttemptRecord { upstream, began, sent, usage, .. } = record;
     let (began, timeouts) = (*began, upstream.plan.timeouts);
-    let asked_for_stream = matches!(&call.payload, Payload::Chat(chat) if chat.is_streamed());
+    let asked_for_stream = call.payload.request().is_some_and(|it| it.is_streamed());
     let (limit, late) = if asked_for_stream && timeouts.first_token < timeouts.attempt {
         (timeouts.first_token, Fault::FirstToken(timeouts.first_token))
     } else {
         (timeouts.attempt, Fault::Timeout(timeouts.attempt))
     };
     let receive = async {
-        let (mut head, body) =
-            upstream.pool.send(|| upstream.target.request(call), began, sent).await?.into_parts();
-        drop_hop_by_hop(&mut head.headers);
-        let succeeded = head.status.is_success()
-            && upstream
-                .configured_verdict(head.status)
-                .is_none_or(|verdict| verdict == Verdict::Success);
-        let is_service = matches!(call.payload, Payload::Service { .. });
-        let streams = if is_service {
-            has_type(&head.headers, &["text/event-stream", "application/x-ndjson"])
-        } else {
-            asked_for_stream && !has_type(&head.headers, &["application/json"])
-        };
-        if succeeded && streams {
-            return Ok(Received::Stream(head, body));
+        loop {
+            let request = || upstream.target.request(call, exchange.as_ref());
+            let (mut head, body) = upstream.pool.send(request, began, sent).await?.into_parts();
+            drop_hop_by_hop(&mut head.headers);
+            let succeeded = head.status.is_success()
+                && upstream
+                    .configured_verdict(head.status)
+                    .is_none_or(|verdict| verdict == Verdict::Success);
+            let is_service = matches!(call.payload, Payload::Service { .. });
+            let streams = if is_service {
+                has_type(&head.headers, &["text/event-stream", "application/x-ndjson"])
+            } else {
+                asked_for_stream && !has_type(&head.headers, &["application/json"])
+            };
+            if succeeded && streams {
+                return Ok(Received::Stream(head, body));
+            }
+            let answer = Response::from_parts(head, body.read_whole(upstream.max_body).await?);
+            match exchange.as_ref().and_then(|refused| upstream.concede(call, refused, &answer)) {
+                Some(less) => *exchange = Some(less),
+                None => return Ok(Received::Whole(answer)),
+            }
         }
-        Ok(Received::Whole(Response::from_parts(head, body.read_whole(upstream.max_body).await?)))
     };
     let stream = match timeout_at(began + limit, receive).await.map_err(|_| late).flatten()? {
         Received::Whole(answer) => {
-            let (judgement, answer) = upstream.judge(answer)?;
+            let (judgement, answer) = upstream.judge(answer, exchange.as_ref(), usage)?;
             if asked_for_stream && answer.status().is_success() && !judgement.verdict.falls_back() {
                 // An SDK would read it as a stream with nothing in it.
                 return Err(Fault::Malformed(
@@ -112,9 +128,9 @@ async fn exchange(
             return Ok(Read::Whole(judgement, answer));
         }
         Received::Stream(head, body) => {
-            let feed = Feed::new(body, upstream, began);
+            let feed = Feed::new(body, upstream, exchange.as_ref(), began);
             // Boxed, so that unstreamed calls do not carry a stream's state.
-            Box::pin(hold_back(record, head, feed, streaming))
+            Box::pin(hold_back(record, exchange.as_ref(), head, feed, streaming))
         }
     };
     stream.await
@@ -123,16 +139,19 @@ async fn exchange(
 /// Reads a stream for as long as a failure should still go unseen.
 async fn hold_back(
     record: &mut AttemptRecord,
+    exchange: Option<&Exchange>,
     mut head: Parts,
     mut feed: Feed,
     streaming: Streaming,
 ) -> Result<Read, Fault> {
     head.headers.remove(header::CONTENT_LENGTH);
+    exchange.iter().for_each(|it| it.fit_answer(&mut head.headers, "text/event-stream"));
     let mut held = Held::new(record.upstream.max_body);
     loop {
         let piece = feed.next().await;
+        record.usage = feed.usage();
         held.push(piece.bytes).map_err(|_| Fault::TooLarge)?;
-        if piece.content {
+        if piece.progress {
             record.content_arrived();
         }
         match piece.end {
@@ -149,7 +168,8 @@ async fn hold_back(
             }
             Some(Err(Broken::Fault(fault))) => return Err(fault),
             Some(Err(Broken::NoAnswer(problem))) => {
-                let (judgement, error) = record.upstream.judge_no_answer(problem, head.headers)?;
+                let (judgement, error) =
+                    record.upstream.judge_no_answer(problem, head.headers, exchange)?;
                 return Ok(Read::Whole(judgement, error));
             }
         }

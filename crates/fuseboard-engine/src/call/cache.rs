@@ -53,10 +53,11 @@ impl<'a> Slot<'a> {
                 }
                 add(&mut key, body);
             }
-            Payload::Chat(chat) => add(&mut key, chat.body()),
-            Payload::Prompt { chat, .. } => {
-                [b"plain", &chat.body()[..]].into_iter().for_each(|part| add(&mut key, part))
+            Payload::Model(request) => {
+                add(&mut key, request.route().path().as_bytes());
+                add(&mut key, request.body());
             }
+            Payload::Prompt { request, .. } => add(&mut key, request.body()),
         }
         let mut credentials: Vec<_> =
             call.headers.keys().filter(|name| is_credential(name)).cloned().collect();

@@ -15,6 +15,8 @@ pub(super) struct Failures {
     /// One for each other upstream, in order. Only refusals have a `retry_after`.
     own: Vec<(Arc<Upstream>, Error)>,
     deadline: Option<Error>,
+    /// Why each upstream that was not asked is unsuitable.
+    unsuitable: Vec<String>,
 }
 
 impl Failures {
@@ -27,6 +29,10 @@ impl Failures {
     pub(super) fn faulted(&mut self, upstream: &Arc<Upstream>, fault: &Fault) {
         self.own.retain(|(other, _)| !Arc::ptr_eq(other, upstream));
         self.own.push((upstream.clone(), fault.to_error(upstream.name())));
+    }
+
+    pub(super) fn unsuitable(&mut self, why: String) {
+        self.unsuitable.push(why);
     }
 
     pub(super) fn refused(&mut self, upstream: &Arc<Upstream>, refusal: Refusal) {
@@ -66,17 +72,18 @@ impl Failures {
     }
 
     /// With no real error, the message covers every upstream. The code is the deadline's, else the
-    /// first failed attempt's, else that of the refusal that will end soonest.
+    /// first failed attempt's, else that of the refusal that will end soonest. If no upstream was
+    /// suitable, it is the request that must change.
     pub(super) fn into_reply(self) -> Result<RealError, Error> {
         if let Some(real) = self.real {
             return Ok(*real);
         }
         let own = self.own.into_iter().map(|(_, error)| error);
         let errors: Vec<_> = self.deadline.into_iter().chain(own).collect();
-        let message =
-            errors.iter().map(|error| error.message.as_str()).collect::<Vec<_>>().join("; ");
+        let messages = errors.iter().map(|error| error.message.clone()).chain(self.unsuitable);
+        let message = messages.collect::<Vec<_>>().join("; ");
         let chosen = errors.into_iter().min_by_key(|error| error.retry_after);
-        Err(Error { message, ..chosen.unwrap_or(Code::Unreachable.with("")) })
+        Err(Error { message, ..chosen.unwrap_or(Code::BadRequest.with("")) })
     }
 }
 

@@ -2,17 +2,19 @@
 
 use crate::{
     Upstream,
-    plan::{Api, Timeouts},
+    plan::Timeouts,
     upstream::{AnswerBody, Fault},
 };
 use bytes::Bytes;
 use fuseboard_core::Verdict;
-use fuseboard_llm::{NoAnswer, Step, openai::ChatStream};
+use fuseboard_llm::{Exchange, NoAnswer, Route, Step, Stream, Usage};
 use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
 pub(super) struct Piece {
     pub(super) bytes: Bytes,
+    /// As in a [`Step`].
+    pub(super) progress: bool,
     pub(super) content: bool,
     pub(super) end: Option<Result<Verdict, Broken>>,
 }
@@ -35,7 +37,7 @@ pub(super) struct Feed {
 }
 
 enum Reader {
-    Chat(ChatStream),
+    Model(Box<Stream>, Route),
     /// A service's bytes pass as they come. Only comments and blank lines are told from content.
     Service {
         in_comment: bool,
@@ -44,10 +46,15 @@ enum Reader {
 }
 
 impl Feed {
-    pub(super) fn new(body: AnswerBody, upstream: &Upstream, began: Instant) -> Self {
-        let reader = match upstream.plan.api {
-            Api::Http => Reader::Service { in_comment: false, at_line_start: true },
-            Api::OpenAi => Reader::Chat(ChatStream::new(upstream.max_body)),
+    pub(super) fn new(
+        body: AnswerBody,
+        upstream: &Upstream,
+        exchange: Option<&Exchange>,
+        began: Instant,
+    ) -> Self {
+        let reader = match exchange {
+            None => Reader::Service { in_comment: false, at_line_start: true },
+            Some(it) => Reader::Model(it.stream(upstream.max_body).into(), it.route()),
         };
         let (timeouts, waited) = (upstream.plan.timeouts, began.elapsed());
         Self { body, reader, timeouts, began, has_content: false, silence: waited, waited }
@@ -61,21 +68,38 @@ impl Feed {
                 Ok(Step { end: Some(Ok(Verdict::Success)), ..Step::default() })
             }
             (Err(fault), Reader::Service { .. }) => Err(fault),
-            (stopped, Reader::Chat(chat)) => {
-                chat.close().ok_or(stopped.err().unwrap_or(Fault::Cut))
+            (stopped, Reader::Model(stream, _)) => {
+                stream.close().ok_or(stopped.err().unwrap_or(Fault::Cut))
             }
         };
         match step {
-            Ok(Step { bytes, content, end }) => {
-                if content {
+            Ok(Step { bytes, progress, content, end }) => {
+                if progress {
                     (self.has_content, self.silence) = (true, Duration::ZERO);
                 }
-                Piece { bytes, content, end: end.map(|end| end.map_err(Broken::NoAnswer)) }
+                Piece {
+                    bytes,
+                    progress,
+                    content,
+                    end: end.map(|end| end.map_err(Broken::NoAnswer)),
+                }
             }
-            Err(fault) => {
-                Piece { bytes: Bytes::new(), content: false, end: Some(Err(Broken::Fault(fault))) }
-            }
+            Err(fault) => Piece {
+                bytes: Bytes::new(),
+                progress: false,
+                content: false,
+                end: Some(Err(Broken::Fault(fault))),
+            },
         }
+    }
+
+    pub(super) fn usage(&self) -> Option<Usage> {
+        if let Reader::Model(stream, _) = &self.reader { stream.usage() } else { None }
+    }
+
+    /// `None` for a service.
+    pub(super) fn route(&self) -> Option<Route> {
+        if let Reader::Model(_, route) = self.reader { Some(route) } else { None }
     }
 
     /// Whether most of the attempt's time went in waiting for the caller to read.
@@ -118,7 +142,7 @@ impl Feed {
 impl Reader {
     fn feed(&mut self, chunk: Bytes) -> Step {
         match self {
-            Self::Chat(chat) => chat.feed(&chunk),
+            Self::Model(stream, _) => stream.feed(&chunk),
             Self::Service { in_comment, at_line_start } => {
                 let mut content = false;
                 for &byte in &chunk {
@@ -128,7 +152,7 @@ impl Reader {
                     *at_line_start = matches!(byte, b'\n' | b'\r');
                     content |= !*at_line_start && !*in_comment;
                 }
-                Step { bytes: chunk, content, end: None }
+                Step { bytes: chunk, progress: content, content, end: None }
             }
         }
     }

@@ -5,10 +5,10 @@ use super::{Call, Payload, Source, cache};
 use crate::{Agent, plan::Static};
 use bytes::Bytes;
 use fuseboard_core::Verdict;
-use fuseboard_llm::openai::write::FixedText;
+use fuseboard_llm::{Request, Route, own};
 use http::{HeaderValue, Response, header};
-use std::time::UNIX_EPOCH;
-use uuid::Uuid;
+
+const JSON: &str = "application/json";
 
 pub(super) struct LastResort<'a> {
     agent: &'a Agent,
@@ -42,37 +42,52 @@ impl<'a> LastResort<'a> {
     }
 
     pub(super) fn has_answer(&self) -> bool {
-        self.agent.plan.fixed.is_some()
+        self.fixed().is_some()
+            || self.estimated().is_some()
             || self.cached().is_some()
             || self.agent.may_queue(self.call)
     }
 
     pub(super) fn answer(&self) -> Option<(Source, Response<Bytes>)> {
-        let cached = self.cached().map(|answer| (Source::Cache, answer));
-        cached.or_else(|| Some((Source::Static, self.fixed(self.agent.plan.fixed.as_ref()?))))
+        let estimate = |it: &Request| typed(JSON, own::token_count(it.input_estimate()));
+        (self.cached().map(|answer| (Source::Cache, answer)))
+            .or_else(|| Some((Source::Estimate, estimate(self.estimated()?))))
+            .or_else(|| Some((Source::Static, self.write(self.fixed()?))))
     }
 
     fn cached(&self) -> Option<Response<Bytes>> {
         self.agent.cache.find(self.cache.as_ref()?)
     }
 
-    fn fixed(&self, fixed: &Static) -> Response<Bytes> {
-        let text = match fixed {
-            Static::Service(answer) => return answer.clone(),
-            Static::Text(text) => text,
-        };
-        if let Payload::Prompt { .. } = self.call.payload {
-            return self.agent.plan.prompting.plain_answer(Response::default(), text.clone());
-        }
-        let id = format!("chatcmpl-{}", Uuid::new_v4().simple());
-        let created = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        let fixed = FixedText { id: &id, created, model: self.agent.name(), text };
-        let (content_type, body) = match &self.call.payload {
-            Payload::Chat(chat) if chat.is_streamed() => ("text/event-stream", fixed.stream()),
-            _ => ("application/json", fixed.completion()),
-        };
-        let mut answer = Response::new(body.into());
-        answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-        answer
+    /// A count of tokens, if an upstream that could take the real call cannot count.
+    fn estimated(&self) -> Option<&Request> {
+        let mut models = self.agent.upstreams.iter().filter_map(|upstream| upstream.model.as_ref());
+        let count = self.call.payload.request().filter(|it| it.route() == Route::CountTokens);
+        count.filter(|_| models.any(|model| !model.serves(Route::CountTokens)))
     }
+
+    /// A text cannot stand in for a vector or a count.
+    fn fixed(&self) -> Option<&Static> {
+        let fits = self.call.payload.request().is_none_or(|request| request.route().generates());
+        self.agent.plan.fixed.as_ref().filter(|_| fits)
+    }
+
+    fn write(&self, fixed: &Static) -> Response<Bytes> {
+        match (fixed, &self.call.payload) {
+            (Static::Service(answer), _) => answer.clone(),
+            (Static::Text(text), Payload::Model(request)) => {
+                let content_type = if request.is_streamed() { "text/event-stream" } else { JSON };
+                typed(content_type, own::fixed_text(request, text))
+            }
+            (Static::Text(text), _) => {
+                self.agent.plan.prompting.plain_answer(Response::default(), text.clone())
+            }
+        }
+    }
+}
+
+fn typed(content_type: &'static str, body: Bytes) -> Response<Bytes> {
+    let mut answer = Response::new(body);
+    answer.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    answer
 }

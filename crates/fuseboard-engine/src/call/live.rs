@@ -12,7 +12,7 @@ use super::{
 use crate::{Code, Error, body::Held, metrics::Outcome, upstream::Fault};
 use bytes::Bytes;
 use fuseboard_core::Verdict;
-use fuseboard_llm::openai;
+use fuseboard_llm::{ProviderError, own};
 use futures_util::{StreamExt, stream};
 use http::{HeaderMap, Response};
 use tokio::time::{Instant, timeout_at};
@@ -55,6 +55,7 @@ impl Live {
                 .map_err(|_| deadline_error(self.attempt.upstream.name(), limit)),
             None => Ok(self.feed.next().await),
         };
+        self.attempt.usage = self.feed.usage();
         let (bytes, end) = match piece {
             Ok(piece) => {
                 (piece.bytes, piece.end.map(|end| end.map_err(|broken| self.settle_broken(broken))))
@@ -92,14 +93,13 @@ impl Live {
         let upstream = self.attempt.upstream.clone();
         let judged = match broken {
             Broken::Fault(fault) => Err(fault),
-            Broken::NoAnswer(problem) => upstream.judge_no_answer(problem, HeaderMap::new()),
+            Broken::NoAnswer(problem) => upstream.judge_no_answer(problem, HeaderMap::new(), None),
         };
         match judged {
             Ok((judgement, error)) => {
                 self.attempt.settle(&judgement, "an error in the middle of a stream");
-                let message = openai::error_message(error.body())
-                    .unwrap_or("the stream ended in an error".into());
-                Code::Unreachable.with(format!("{}: {message}", upstream.name()))
+                let error = ProviderError::read(None, error.body());
+                Code::Unreachable.with(format!("{}: {}", upstream.name(), error.message()))
             }
             Err(fault) => {
                 if !(matches!(fault, Fault::Timeout(_)) && self.feed.held_up_by_caller()) {
@@ -114,14 +114,8 @@ impl Live {
     /// stream has no such frame, so its connection is broken off.
     fn break_off(mut self, error: Error) -> Result<Bytes, Error> {
         self.call.outcome = Outcome::Error(error.code);
-        if !self.call.agent.is_model() {
-            return Err(error);
-        }
-        Ok(openai::write::error_frame(
-            error.code.status().as_u16(),
-            error.code.as_str(),
-            &error.message,
-        )
-        .into())
+        let Some(route) = self.feed.route() else { return Err(error) };
+        let Error { code, message, .. } = error;
+        Ok(own::error_frame(route, code.status().as_u16(), code.as_str(), &message))
     }
 }

@@ -45,6 +45,8 @@ pub enum Source {
     Cache,
     Static,
     Queue,
+    /// Of a count of tokens.
+    Estimate,
 }
 
 pub enum Body {
@@ -56,8 +58,7 @@ pub enum Body {
 
 impl Agent {
     /// A call from a caller who waits for its answer.
-    pub async fn call(self: &Arc<Self>, mut call: Call, pipelines: &Pipelines) -> Reply {
-        self.limit_output(&mut call);
+    pub async fn call(self: &Arc<Self>, call: Call, pipelines: &Pipelines) -> Reply {
         let mut record = CallRecord::begin(self.clone());
         let deadline = self.plan.deadline.map(|limit| record.began + limit);
         let last_resort = LastResort::new(self, &call);
@@ -97,7 +98,7 @@ impl Agent {
                         Outcome::UpstreamError,
                         Ok((Source::FailedUpstream(upstream), error.map(Body::Whole))),
                     ),
-                    Err(error) => (Outcome::Error(error.code), Err(error)),
+                    Err(error) => (Outcome::of_error(error.code), Err(error)),
                 },
             },
         };
@@ -108,12 +109,11 @@ impl Agent {
     /// One run of an event. It has no last resort, and ends where a call would wait.
     pub(crate) async fn run(
         self: &Arc<Self>,
-        mut call: Call,
+        call: Call,
         standings: &mut Standings,
         clock: Clock,
         note_risk: NoteRisk<'_>,
     ) -> (Ending, Vec<Tried>) {
-        self.limit_output(&mut call);
         let mut trial = Trial::new(std::mem::take(standings), clock, note_risk);
         let (began, last_resort) = (tokio::time::Instant::now(), LastResort::none(self, &call));
         let mut walk =
@@ -124,17 +124,12 @@ impl Agent {
         if let Some(last) = tried.last() {
             let outcome = match (last.verdict, last.status) {
                 (verdict, Some(_)) => Outcome::of_answer(verdict),
+                (Verdict::Unsuitable, None) => Outcome::Rejected,
                 (Verdict::Timeout, None) => Outcome::Error(Code::Timeout),
                 (_, None) => Outcome::Error(Code::Unreachable),
             };
             self.metrics.count(self.name(), outcome, began.elapsed());
         }
         (ending, tried)
-    }
-
-    fn limit_output(&self, call: &mut Call) {
-        if let Payload::Chat(chat) | Payload::Prompt { chat, .. } = &mut call.payload {
-            chat.set_default_limit(self.plan.prompting.max_tokens);
-        }
     }
 }

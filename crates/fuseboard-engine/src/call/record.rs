@@ -1,7 +1,12 @@
 //! Guards that count a call and an attempt however they end.
 
-use crate::{Agent, Upstream, metrics::Outcome, upstream::Fault};
+use crate::{
+    Agent, Upstream,
+    metrics::{Outcome, TokenMetrics},
+    upstream::Fault,
+};
 use fuseboard_core::{Judgement, Verdict, breaker, policy::Attempt};
+use fuseboard_llm::Usage;
 use std::{fmt::Display, sync::Arc, time::Duration};
 use tokio::time::Instant;
 
@@ -32,6 +37,11 @@ pub(super) struct AttemptRecord {
     pub(super) is_event: bool,
     /// If set, a longer attempt that is cut short is a timeout, however the upstream's others went.
     pub(super) fair_chance: Option<Duration>,
+    /// A count of tokens can succeed while the model is down.
+    pub(super) only_counts: bool,
+    /// What the upstream has reported so far, and where that is counted.
+    pub(super) usage: Option<Usage>,
+    pub(super) tokens: Option<Arc<TokenMetrics>>,
     has_content: bool,
     attempt: Option<Attempt>,
 }
@@ -44,6 +54,9 @@ impl AttemptRecord {
             sent: false,
             is_event: false,
             fair_chance: None,
+            only_counts: false,
+            usage: None,
+            tokens: None,
             has_content: false,
             attempt: Some(attempt),
         }
@@ -60,14 +73,16 @@ impl AttemptRecord {
     pub(super) fn settle(&mut self, judgement: &Judgement, what: impl Display) {
         let Some(attempt) = self.attempt.take() else { return };
         let (upstream, verdict) = (&self.upstream, judgement.verdict);
-        if verdict == Verdict::Success && !self.has_content {
+        upstream.metrics.count(Some(verdict));
+        tracing::debug!(upstream = upstream.name(), %verdict, "attempt: {what}");
+        if verdict == Verdict::Success && self.only_counts {
+            return;
+        } else if verdict == Verdict::Success && !self.has_content {
             upstream.history.answered(self.began.elapsed());
         } else if verdict == Verdict::Throttled || judgement.outcome() == breaker::Outcome::Failure
         {
             upstream.history.failed(format!("{verdict}: {what}"));
         }
-        upstream.metrics.count(Some(verdict));
-        tracing::debug!(upstream = upstream.name(), %verdict, "attempt: {what}");
         if verdict == Verdict::Success {
             upstream.signs.served(self.began);
         }
@@ -83,6 +98,9 @@ impl AttemptRecord {
 
 impl Drop for AttemptRecord {
     fn drop(&mut self) {
+        if let Some((tokens, usage)) = self.tokens.as_ref().zip(self.usage) {
+            tokens.count(usage);
+        }
         if self.attempt.is_none() {
             return;
         }

@@ -1,6 +1,6 @@
 use crate::headers::{IDEMPOTENCY_KEY, drop_hop_by_hop};
 use bytes::Bytes;
-use fuseboard_llm::openai::ChatRequest;
+use fuseboard_llm::Request;
 use fuseboard_store::Body;
 use http::{HeaderMap, HeaderValue, Method, header};
 use std::sync::Arc;
@@ -21,12 +21,22 @@ pub enum Payload {
         query: Option<String>,
         body: Bytes,
     },
-    Chat(ChatRequest),
+    Model(Request),
     /// A plain body for a model, and the request made from it. Its answer is the model's text.
     Prompt {
-        input: Body,
-        chat: ChatRequest,
+        input: Box<Body>,
+        request: Request,
     },
+}
+
+impl Payload {
+    /// What a model is asked.
+    pub(crate) fn request(&self) -> Option<&Request> {
+        match self {
+            Self::Service { .. } => None,
+            Self::Model(request) | Self::Prompt { request, .. } => Some(request),
+        }
+    }
 }
 
 impl Call {

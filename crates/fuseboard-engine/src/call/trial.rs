@@ -100,24 +100,33 @@ impl<'t> Trial<'t> {
         Self { note_risk, standings, clock, tried: Vec::new(), in_flight: None, retry_in: None }
     }
 
+    pub(super) fn is_done_with(&self, upstream: &Upstream) -> bool {
+        let standing = self.standing(upstream);
+        standing.unsuitable || standing.is_used_up(upstream)
+    }
+
     /// How the event may go to this upstream now, if at all.
     pub(super) fn approach<'a>(
         &self,
         upstream: &Upstream,
         attempts: Attempts<'a>,
     ) -> Option<Attempts<'a>> {
-        let standing = self.standing(upstream);
-        if standing.unsuitable
-            || standing.is_used_up(upstream)
-            || upstream.policy.throttled_for().is_some()
-        {
+        if upstream.policy.throttled_for().is_some() {
             return None;
         }
-        if standing.failed_at.is_none() {
+        if self.standing(upstream).failed_at.is_none() {
             return Some(attempts);
         }
         let has_turn = || upstream.signs.take_suspects_turn(upstream.plan.timeouts.attempt);
         (upstream.breaker().state() != State::HalfOpen || has_turn()).then(|| attempts.suspect())
+    }
+
+    /// For an upstream that cannot even be sent the request.
+    pub(super) fn unsuitable(&mut self, upstream: &Arc<Upstream>, why: String) {
+        self.standings.entry(upstream.name().into()).or_default().unsuitable = true;
+        let unmade =
+            InFlight { upstream: upstream.clone(), began: Instant::now(), was_closed: true };
+        self.log(&unmade, Verdict::Unsuitable, None, Some(why), true);
     }
 
     /// Returns whether the attempt may be made.

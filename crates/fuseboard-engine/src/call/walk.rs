@@ -11,6 +11,7 @@ use super::{
 use crate::{Agent, Upstream};
 use bytes::Bytes;
 use fuseboard_core::Verdict;
+use fuseboard_llm::{Exchange, ProviderError, Route};
 use http::Response;
 use std::{ops::ControlFlow, sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout_at};
@@ -27,6 +28,8 @@ pub(super) struct Walk<'a, 't> {
     deadline: Option<Instant>,
     /// The name of the upstream whose turn it is.
     current: &'a str,
+    /// Whether the call depends on state that this upstream may hold, and so cannot move on.
+    is_tied: bool,
     pub(super) attempts: u32,
     pub(super) failures: Failures,
     /// For an event's run, which makes one attempt at most at each upstream.
@@ -50,6 +53,7 @@ impl<'a> Walk<'a, '_> {
             last_resort,
             deadline,
             current: "",
+            is_tied: false,
             attempts: 0,
             failures: Failures::default(),
             trial: None,
@@ -73,23 +77,44 @@ impl<'a> Walk<'a, '_> {
     }
 
     async fn each_upstream(&mut self) -> Option<(&'a Arc<Upstream>, Served)> {
-        let mut rest = self.agent.upstreams.as_slice();
-        while let [upstream, later @ ..] = rest {
+        for (index, upstream) in self.agent.upstreams.iter().enumerate() {
             self.current = upstream.name();
-            if let ControlFlow::Break(served) = self.each_attempt(upstream, later).await {
-                return served.map(|served| (upstream, served));
+            if self.trial.as_ref().is_some_and(|trial| trial.is_done_with(upstream)) {
+                continue;
             }
-            rest = later;
+            let mut exchange = match self.agent.exchange(upstream, self.call) {
+                Ok(exchange) => exchange,
+                Err(why) => {
+                    self.pass_over(upstream, &why);
+                    continue;
+                }
+            };
+            self.is_tied = self.call.payload.request().is_some_and(|it| it.state().is_some());
+            match self.each_attempt(upstream, index, &mut exchange).await {
+                ControlFlow::Break(served) => return served.map(|served| (upstream, served)),
+                ControlFlow::Continue(()) if self.is_tied => break,
+                ControlFlow::Continue(()) => {}
+            }
         }
         None
+    }
+
+    fn pass_over(&mut self, upstream: &Arc<Upstream>, why: &str) {
+        upstream.metrics.count(Some(Verdict::Unsuitable));
+        tracing::debug!(upstream = upstream.name(), "passed over as unsuitable");
+        let why = format!("{}: {why}", upstream.name());
+        self.trial.iter_mut().for_each(|trial| trial.unsuitable(upstream, why.clone()));
+        self.failures.unsuitable(why);
     }
 
     /// Breaks with `None` when no later upstream is to be tried.
     async fn each_attempt(
         &mut self,
         upstream: &Arc<Upstream>,
-        later: &[Arc<Upstream>],
+        index: usize,
+        exchange: &mut Option<Exchange>,
     ) -> ControlFlow<Option<Served>> {
+        let later = &self.agent.upstreams[index + 1..];
         let mut attempts = upstream.policy.attempts();
         if let Some(trial) = &mut self.trial {
             let Some(approach) = trial.approach(upstream, attempts) else {
@@ -121,9 +146,12 @@ impl<'a> Walk<'a, '_> {
             (self.attempts, record.is_event) = (self.attempts + 1, self.trial.is_some());
             record.fair_chance =
                 self.agent.plan.deadline.filter(|_| record.is_event).map(fair_chance);
+            record.only_counts =
+                exchange.as_ref().is_some_and(|it| it.route() == Route::CountTokens);
+            record.tokens = self.agent.tokens.get(index).cloned();
             // Stays set if the deadline ends the attempt.
             self.in_doubt = !upstream.plan.idempotent;
-            let attempted = attempt::make(record, self.call, &self.agent.plan).await;
+            let attempted = attempt::make(record, self.call, exchange, &self.agent.plan).await;
             let stays = self.trial.as_mut().is_some_and(|trial| trial.end(&attempted));
             let judgement = match attempted {
                 Attempted::Streaming(stream) => {
@@ -133,6 +161,9 @@ impl<'a> Walk<'a, '_> {
                     return ControlFlow::Break(Some(Served::Whole(judgement.verdict, answer)));
                 }
                 Attempted::Answered(judgement, error) => {
+                    let status = Some(error.status().as_u16());
+                    self.is_tied =
+                        self.is_tied && !ProviderError::read(status, error.body()).is_not_found();
                     self.failures.answered(upstream, error);
                     judgement
                 }
@@ -161,8 +192,9 @@ impl<'a> Walk<'a, '_> {
     fn can_move_on(&self, later: &[Arc<Upstream>], wait: Duration) -> bool {
         let is_sooner = |upstream: &Arc<Upstream>| {
             upstream.policy.available_in().is_ok_and(|theirs| theirs < wait)
+                && self.agent.exchange(upstream, self.call).is_ok()
         };
-        later.iter().any(is_sooner) || self.last_resort.has_answer()
+        !self.is_tied && later.iter().any(is_sooner) || self.last_resort.has_answer()
     }
 
     fn time_left(&self) -> Duration {

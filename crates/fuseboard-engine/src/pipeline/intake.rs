@@ -73,8 +73,10 @@ impl Pipelines {
                 };
                 (body::described(body.clone(), headers), Some(call))
             }
-            Payload::Prompt { input, .. } => (input.clone(), None),
-            Payload::Chat(_) => return Err(Code::BadRequest.with("a chat call cannot be queued")),
+            Payload::Prompt { input, .. } => (Body::clone(input), None),
+            Payload::Model(_) => {
+                return Err(Code::BadRequest.with("a call under /v1/ cannot be queued"));
+            }
         };
         let mut new = self.new_event(agent, headers, input)?;
         // Whoever fetches the result is not asked which encodings they accept.

@@ -38,7 +38,7 @@ pub const EVENT: &str = "event";
 /// Writes that may wait for the store. More hold up their callers.
 const WAITING_WRITES: usize = 4096;
 
-fn body_of_stage(stage: &str) -> String {
+pub(crate) fn body_of_stage(stage: &str) -> String {
     if stage == EVENT { EVENT.into() } else { format!("stage/{stage}") }
 }
 

@@ -94,7 +94,11 @@ impl Pipelines {
             );
         }
         if stage.agent.is_model() {
-            return Ok(Call::new(None, headers, stage.agent.prompt(input, bodies, self.max_body)?));
+            return Ok(Call::new(
+                None,
+                headers,
+                stage.agent.prompt(stage.agent.name(), input, bodies, self.max_body)?,
+            ));
         }
         for (name, value) in &event.meta {
             add(&mut headers, &format!("{META_PREFIX}{name}"), value.as_bytes());

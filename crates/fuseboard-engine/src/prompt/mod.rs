@@ -1,13 +1,15 @@
 //! A model agent that is given a plain body: the request made from it, and the text that comes back.
 
+mod attachment;
 mod template;
 
 pub use template::Template;
 
 use crate::upstream::{Fault, Judged};
+use attachment::attachment;
 use bytes::Bytes;
 use fuseboard_core::Verdict;
-use fuseboard_llm::openai::{self, ChatRequest, Text};
+use fuseboard_llm::{Request, Text, own, text_of};
 use fuseboard_store::{Bodies, Body};
 use http::{HeaderValue, Response, StatusCode, header};
 use serde_json::Value;
@@ -18,7 +20,7 @@ pub struct Prompting {
     pub template: Option<Template>,
     pub output_schema: Option<OutputSchema>,
     pub allow_truncated: bool,
-    /// Unlike the rest, it applies to chat calls too.
+    /// Unlike the rest, it applies to calls under `/v1/` too.
     pub max_tokens: Option<u32>,
 }
 
@@ -51,15 +53,18 @@ impl Prompting {
         input: &Body,
         earlier: &Bodies,
         max_body: usize,
-    ) -> Result<ChatRequest, String> {
+    ) -> Result<Request, String> {
         let text = match &self.template {
             Some(template) => template.render(input, earlier, max_body)?,
+            None if attachment(input).is_some() => String::new(),
             None => text_in(input, "the input")?.to_owned(),
         };
+        let named = self.template.iter().flat_map(|template| template.bodies_named(earlier));
+        let mut attachments: Vec<_> = named.chain([input]).filter_map(attachment).collect();
+        attachments.dedup_by_key(|attachment| attachment.bytes);
         let schema = self.output_schema.as_ref().map(|output| &output.schema);
-        ChatRequest::parse(
-            openai::write::request(model, self.system.as_deref(), &text, schema).into(),
-        )
+        own::prompt(model, self.system.as_deref(), (&attachments, &text), schema)?
+            .with_default_limit(self.max_tokens)
     }
 
     pub(crate) fn reply(&self, (judgement, mut answer): Judged) -> Result<Judged, Fault> {
@@ -71,7 +76,7 @@ impl Prompting {
             return Ok((judgement, answer));
         }
         let Text { text, truncated } =
-            openai::text_of(answer.body()).ok_or(Fault::Malformed("the answer has no text"))?;
+            text_of(answer.body()).ok_or(Fault::Malformed("the answer has no text"))?;
         if truncated && !self.allow_truncated {
             return Err(Fault::Unfit(
                 "the token limit cut the answer short; raise max_tokens, or set allow_truncated"
@@ -102,6 +107,8 @@ impl Prompting {
 
 fn text_in<'a>(body: &'a Body, what: &str) -> Result<&'a str, String> {
     crate::body::text(body).map_err(|error| {
-        format!("{what} is not UTF-8 text, so a model cannot be given it: {error}")
+        format!(
+            "{what} is not UTF-8 text, a PDF or an image, so a model cannot be given it: {error}"
+        )
     })
 }

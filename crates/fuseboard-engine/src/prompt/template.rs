@@ -1,7 +1,7 @@
 //! An agent's `prompt`. Only the config is ever compiled; a body is a value, whatever it holds.
 
-use super::text_in;
-use crate::pipeline::{EVENT, stage_of_body};
+use super::{attachment::attachment, text_in};
+use crate::pipeline::{EVENT, body_of_stage, stage_of_body};
 use fuseboard_store::{Bodies, Body};
 use minijinja::{
     Environment, Error, ErrorKind, UndefinedBehavior, Value, escape_formatter,
@@ -61,6 +61,18 @@ impl Template {
         self.variables.iter().filter_map(|path| path.strip_prefix("stages.")?.split('.').next())
     }
 
+    /// The earlier bodies that it names as `event` or `stages.NAME`.
+    pub(super) fn bodies_named<'a>(
+        &'a self,
+        earlier: &'a Bodies,
+    ) -> impl Iterator<Item = &'a Body> {
+        let event = self.variables.contains(EVENT).then(|| EVENT.to_owned());
+        event
+            .into_iter()
+            .chain(self.stages().map(body_of_stage))
+            .filter_map(|name| earlier.get(&name))
+    }
+
     /// With no earlier bodies, the input is the event.
     pub(super) fn render(
         &self,
@@ -97,6 +109,9 @@ impl Template {
 
 /// A body that is not text is an error only where the template reads it.
 fn value(body: &Body, what: &str) -> Value {
+    if attachment(body).is_some() {
+        return "(the attached file)".into();
+    }
     let text = match text_in(body, what) {
         Ok(text) => text,
         Err(why) => return Error::new(ErrorKind::InvalidOperation, why).into(),

@@ -17,6 +17,7 @@ use crate::{
 };
 use bytes::Bytes;
 use fuseboard_core::{Share, breaker, bulkhead, retry};
+use fuseboard_llm::Provider;
 use fuseboard_store::Embedded;
 use futures_util::{StreamExt, stream};
 use http::{HeaderMap, Method, Response};
@@ -213,6 +214,7 @@ impl Rig {
             Source::Upstream(upstream) | Source::FailedUpstream(upstream) => upstream.name(),
             Source::Cache => "cache",
             Source::Queue => "queue",
+            Source::Estimate => "estimate",
             Source::Static => "static",
         };
         let summary = format!("{source} {}", answer.status().as_u16());

@@ -61,7 +61,7 @@ fn a_prompt_that_cannot_be_made_says_why() {
 
 async fn two_models(first: &Service, second: &Service, allow_truncated: bool) -> Line {
     Line::start(&[first, second], &|plan, pipeline| {
-        plan.upstreams.iter_mut().for_each(|upstream| upstream.api = Api::OpenAi);
+        plan.upstreams.iter_mut().for_each(|upstream| upstream.api = Api::Model(Provider::OpenAi));
         let output_schema = OutputSchema::new(json!({"required": ["n"]})).ok();
         let system = Some("Count.".into());
         plan.agents[0].prompting = Prompting {

@@ -1,6 +1,6 @@
 use super::*;
 use fuseboard_core::breaker::State;
-use fuseboard_llm::openai::ChatRequest;
+use fuseboard_llm::{Request, Route};
 
 const ROLE: &str = "data: {\"choices\":[{\"delta\":{\"role\":\"assistant\"}}]}\n\n";
 const TEXT: &str = "data: {\"choices\":[{\"delta\":{\"content\":\"hi\"}}]}\n\n";
@@ -23,7 +23,7 @@ fn models(first: Vec<Act>, adjust: impl FnOnce(&mut Plan)) -> Rig {
     rig(vec![first, vec![good()]], |plan| {
         for upstream in &mut plan.upstreams {
             (upstream.api, upstream.retry, upstream.breaker) =
-                (Api::OpenAi, retry::Config::off(), opens_after(1));
+                (Api::Model(Provider::OpenAi), retry::Config::off(), opens_after(1));
         }
         adjust(plan);
     })
@@ -31,8 +31,9 @@ fn models(first: Vec<Act>, adjust: impl FnOnce(&mut Plan)) -> Rig {
 
 fn chat() -> Call {
     let request =
-        ChatRequest::parse(r#"{"model":"agent","messages":[],"stream":true}"#.into()).unwrap();
-    Call::new(None, HeaderMap::new(), Payload::Chat(request))
+        Request::parse(Route::Chat, r#"{"model":"agent","messages":[],"stream":true}"#.into())
+            .unwrap();
+    Call::new(None, HeaderMap::new(), Payload::Model(request))
 }
 
 /// Each way to break a stream after the chunk given, with what the caller is told of it.

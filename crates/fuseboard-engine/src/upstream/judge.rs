@@ -1,12 +1,12 @@
 //! The verdict on an upstream's answer.
 
 use super::{Fault, Upstream};
-use crate::{headers, plan::Api};
+use crate::{Call, headers};
 use bytes::Bytes;
 use fuseboard_core::{Judgement, Verdict};
-use fuseboard_llm::{NoAnswer, openai, verdict_of_status};
+use fuseboard_llm::{Exchange, NoAnswer, ProviderError, Route, Usage, verdict_of_status};
 use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 pub(crate) type Judged = (Judgement, Response<Bytes>);
 
@@ -16,26 +16,72 @@ impl Upstream {
         self.plan.verdicts.iter().find(|entry| entry.0 == status).map(|entry| entry.1)
     }
 
-    pub(crate) fn judge(&self, answer: Response<Bytes>) -> Result<Judged, Fault> {
-        let (status, headers, supplied) = (answer.status(), answer.headers(), self.target.supplied);
-        let verdict = match (self.configured_verdict(status), self.plan.api) {
-            (Some(verdict), _) => verdict,
-            _ if status.is_informational() => {
-                return Err(Fault::Malformed("the upstream switched protocols"));
+    /// A request without what a model has just objected to, if it can do without that.
+    pub(crate) fn concede(
+        &self,
+        call: &Call,
+        refused: &Exchange,
+        answer: &Response<Bytes>,
+    ) -> Option<Exchange> {
+        let status = answer.status();
+        let may_send_again = matches!(status.as_u16(), 400 | 422)
+            && self.plan.idempotent
+            && self.configured_verdict(status).is_none();
+        let error =
+            may_send_again.then(|| ProviderError::read(Some(status.as_u16()), answer.body()))?;
+        let less = self.model.as_ref()?.concede(call.payload.request()?, refused, &error)?;
+        tracing::debug!(upstream = self.name(), "sending again without what it objected to");
+        Some(less)
+    }
+
+    /// A model's answer comes back in the caller's API.
+    pub(crate) fn judge(
+        &self,
+        mut answer: Response<Bytes>,
+        exchange: Option<&Exchange>,
+        usage: &mut Option<Usage>,
+    ) -> Result<Judged, Fault> {
+        let (status, supplied) = (answer.status(), self.target.supplied);
+        let configured = self.configured_verdict(status);
+        if status.is_informational() && configured.is_none() {
+            return Err(Fault::Malformed("the upstream switched protocols"));
+        }
+        let is_error = status.as_u16() >= 400;
+        let given =
+            configured.or((is_error && is_relayed(answer.headers())).then_some(Verdict::Throttled));
+        let verdict = match exchange {
+            Some(exchange) if is_error => {
+                let error = ProviderError::read(Some(status.as_u16()), answer.body());
+                let verdict = match error.verdict(exchange.route(), supplied) {
+                    Verdict::Rejected if says(answer.headers(), "true") => Verdict::Failed,
+                    verdict => verdict,
+                };
+                return Ok(self.conclude_error(
+                    given.unwrap_or(verdict),
+                    &error,
+                    answer,
+                    Some(exchange),
+                ));
             }
-            _ if status.as_u16() >= 400 && is_relayed(headers) => Verdict::Throttled,
-            (_, Api::OpenAi) if status.is_success() => match openai::judge_answer(answer.body()) {
-                Ok(verdict) => verdict,
-                Err(problem) => {
-                    return self.judge_no_answer(problem, answer.into_parts().0.headers);
+            Some(exchange) if status.is_success() => {
+                let reading = exchange.read(answer.body());
+                *usage = reading.usage;
+                match (reading.answer, given) {
+                    (Ok((verdict, body)), _) => {
+                        *answer.body_mut() = body;
+                        exchange.fit_answer(answer.headers_mut(), "application/json");
+                        verdict
+                    }
+                    (Err(_), Some(verdict)) => verdict,
+                    (Err(problem), None) => {
+                        let headers = answer.into_parts().0.headers;
+                        return self.judge_no_answer(problem, headers, Some(exchange));
+                    }
                 }
-            },
-            (_, Api::OpenAi) if status.as_u16() >= 400 => {
-                openai::judge_error(Some(status.as_u16()), answer.body(), supplied)
             }
             _ => verdict_of_status(status.as_u16(), supplied),
         };
-        Ok(self.conclude(verdict, answer))
+        Ok(self.conclude(given.unwrap_or(verdict), answer, None))
     }
 
     /// An error inside a 200 is given the status that it should have had, so that it cannot pass for
@@ -44,35 +90,61 @@ impl Upstream {
         &self,
         problem: NoAnswer,
         mut headers: HeaderMap,
+        exchange: Option<&Exchange>,
     ) -> Result<Judged, Fault> {
-        let error = match problem {
-            NoAnswer::Error(error) => error,
+        let body = match problem {
+            NoAnswer::Error(body) => body,
             NoAnswer::Malformed(what) => return Err(Fault::Malformed(what)),
+            NoAnswer::Unfit(what) => return Err(Fault::Unfit(what.into())),
         };
-        let verdict = openai::judge_error(None, &error, self.target.supplied);
-        let mut answer = Response::new(error);
+        let error = ProviderError::read(None, &body);
+        let verdict =
+            error.verdict(exchange.map_or(Route::Chat, Exchange::route), self.target.supplied);
+        let mut answer = Response::new(body);
         *answer.status_mut() = match verdict {
             Verdict::Rejected | Verdict::Unsuitable => StatusCode::BAD_REQUEST,
             Verdict::Throttled => StatusCode::TOO_MANY_REQUESTS,
             _ => StatusCode::BAD_GATEWAY,
         };
+        headers.remove(header::CONTENT_LENGTH);
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         *answer.headers_mut() = headers;
-        Ok(self.conclude(verdict, answer))
+        Ok(self.conclude_error(verdict, &error, answer, exchange))
     }
 
-    fn conclude(&self, verdict: Verdict, mut answer: Response<Bytes>) -> Judged {
+    fn conclude_error(
+        &self,
+        verdict: Verdict,
+        error: &ProviderError,
+        mut answer: Response<Bytes>,
+        exchange: Option<&Exchange>,
+    ) -> Judged {
+        let reset = || ProviderError::reset_in(answer.headers(), SystemTime::now());
+        let hint = error.hint().or_else(|| (verdict == Verdict::Throttled).then(reset)?);
+        exchange.iter().for_each(|exchange| exchange.fit_error(error, &mut answer));
+        self.conclude(verdict, answer, hint)
+    }
+
+    /// `hint` holds unless the headers have one.
+    fn conclude(
+        &self,
+        verdict: Verdict,
+        mut answer: Response<Bytes>,
+        hint: Option<Duration>,
+    ) -> Judged {
         let mut judgement = Judgement::new(verdict);
         if verdict != Verdict::Success {
-            judgement = judgement.with_hint(
-                headers::retry_hint(answer.headers(), SystemTime::now()).unwrap_or_default(),
-            );
-            judgement.may_retry &=
-                answer.headers().get(headers::SHOULD_RETRY).is_none_or(|value| value != "false");
+            let stated = headers::retry_hint(answer.headers(), SystemTime::now());
+            judgement = judgement.with_hint(stated.or(hint).unwrap_or_default());
+            judgement.may_retry &= !says(answer.headers(), "false");
             self.target.redact(&mut answer);
         }
         (judgement, answer)
     }
+}
+
+fn says(headers: &HeaderMap, should_retry: &str) -> bool {
+    headers.get(headers::SHOULD_RETRY).is_some_and(|value| value == should_retry)
 }
 
 /// A service that passes on a board's own refusal is well; something behind it is not.

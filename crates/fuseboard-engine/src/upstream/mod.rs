@@ -17,8 +17,13 @@ pub(crate) use pool::AnswerBody;
 #[cfg(test)]
 pub(crate) use pool::Connection;
 
-use crate::{StartError, metrics::UpstreamMetrics, plan::UpstreamPlan};
+use crate::{
+    StartError,
+    metrics::UpstreamMetrics,
+    plan::{Api, UpstreamPlan},
+};
 use fuseboard_core::{Policy, breaker::Breaker};
+use fuseboard_llm::{Memory, Model};
 use health::History;
 use http::HeaderValue;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
@@ -33,6 +38,8 @@ pub struct Upstream {
     pub(crate) policy: Policy,
     pub(crate) pool: Pool,
     pub(crate) target: Target,
+    /// `None` for a service.
+    pub(crate) model: Option<Model>,
     pub(crate) history: Arc<History>,
     pub(crate) signs: Signs,
     pub(crate) metrics: UpstreamMetrics,
@@ -45,6 +52,7 @@ impl Upstream {
         max_body: usize,
         dial: Dial,
         metrics: UpstreamMetrics,
+        memory: &Arc<Memory>,
     ) -> Result<Self, StartError> {
         const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
         let history = Arc::new(History::default());
@@ -62,12 +70,20 @@ impl Upstream {
             .try_into()
             .map_err(http::Error::from)?;
         let (pool, target) = (Pool::new(dial, &plan), Target::new(&plan)?);
+        let model = match plan.api {
+            Api::Http => None,
+            Api::Model(provider) => {
+                let (url, name) = (plan.url.clone(), plan.model.as_deref());
+                Some(Model::new(provider, &plan.name, url, name, memory.clone()))
+            }
+        };
         Ok(Self {
             plan,
             max_body,
             policy,
             pool,
             target,
+            model,
             history,
             signs: Signs::new(),
             metrics,

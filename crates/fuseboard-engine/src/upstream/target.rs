@@ -7,7 +7,7 @@ use crate::{
     plan::{Api, UpstreamPlan},
 };
 use bytes::Bytes;
-use fuseboard_llm::Supplied;
+use fuseboard_llm::{Exchange, Supplied};
 use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, header};
 use http_body_util::Full;
 use memchr::memmem;
@@ -16,11 +16,9 @@ use memchr::memmem;
 const SHORTEST_SECRET: usize = 8;
 
 pub(crate) struct Target {
-    /// Where a call with no path or query of its own goes.
+    /// Where a service's call with no path or query of its own goes.
     uri: Uri,
     headers: HeaderMap,
-    model_json: Option<String>,
-    limit_name: &'static str,
     secrets: Vec<Vec<u8>>,
     pub(crate) supplied: Supplied,
 }
@@ -30,15 +28,11 @@ impl Target {
         let mut headers = plan.headers.clone();
         let host = plan.url.authority().map_or("", |authority| authority.as_str());
         headers.entry(header::HOST).or_insert(host.try_into()?);
-        let path = match plan.api {
-            Api::Http => "",
-            Api::OpenAi => {
-                // The board reads a model's answers.
-                headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-                headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-                "/chat/completions"
-            }
-        };
+        if plan.api != Api::Http {
+            // The board reads a model's answers.
+            headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+            headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        }
         let credentials: Vec<_> = headers.iter().filter(|(name, _)| is_credential(name)).collect();
         let supplied =
             Supplied { credentials: !credentials.is_empty(), model: plan.model.is_some() };
@@ -47,45 +41,37 @@ impl Target {
             .iter()
             .filter_map(|(_, value)| value.as_bytes().rsplit(|&byte| byte == b' ').next());
         Ok(Self {
-            uri: join(&plan.url, path, None)?,
-            model_json: plan
-                .model
-                .as_deref()
-                .map(|model| serde_json::Value::from(model).to_string()),
+            uri: join(&plan.url, "", None)?,
             secrets: secrets
                 .filter(|secret| secret.len() >= SHORTEST_SECRET)
                 .map(Vec::from)
                 .collect(),
-            // OpenAI's newer models refuse the old name, and some other servers ignore the new one.
-            limit_name: if host == "api.openai.com" {
-                "max_completion_tokens"
-            } else {
-                "max_tokens"
-            },
             headers,
             supplied,
         })
     }
 
-    pub(crate) fn request(&self, call: &Call) -> Result<Request<Full<Bytes>>, Fault> {
-        let (method, uri, body) = match &call.payload {
-            Payload::Service { method, path, query, body } => {
+    pub(crate) fn request(
+        &self,
+        call: &Call,
+        exchange: Option<&Exchange>,
+    ) -> Result<Request<Full<Bytes>>, Fault> {
+        let (method, uri, body) = match (&call.payload, exchange) {
+            (_, Some(Exchange { uri, body, .. })) => (Method::POST, uri.clone(), body.clone()),
+            (Payload::Service { method, path, query, body }, None) => {
                 let uri = match (path.as_str(), query.as_deref()) {
                     ("", None) => self.uri.clone(),
                     (path, query) => join(&self.uri, path, query).map_err(|_| Fault::UrlTooLong)?,
                 };
                 (method.clone(), uri, body.clone())
             }
-            Payload::Chat(chat) | Payload::Prompt { chat, .. } => (
-                Method::POST,
-                self.uri.clone(),
-                chat.for_upstream(self.model_json.as_deref(), self.limit_name),
-            ),
+            (_, None) => return Err(Fault::Unfit("it is a service, not a model".into())),
         };
         let mut request = Request::new(Full::new(body));
         (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
             (method, uri, call.headers.clone());
         let headers = request.headers_mut();
+        exchange.iter().for_each(|exchange| exchange.fit_request(headers));
         if self.supplied.credentials {
             for name in API_KEYS {
                 headers.remove(name);

@@ -1,35 +1,17 @@
-//! OpenAI's Chat Completions, as vLLM, Ollama and llama.cpp also speak it.
+//! OpenAI's APIs, as Azure, vLLM, Ollama and llama.cpp also speak them.
 
-mod answer;
-mod error;
-mod request;
-mod stream;
-pub mod write;
+mod mend;
+mod read_answer;
+mod read_request;
+mod responses;
+mod usage;
+mod write_answer;
+mod write_request;
 
-pub use answer::{Text, judge_answer, text_of};
-pub use error::{error_message, judge_error};
-pub use request::ChatRequest;
-pub use stream::ChatStream;
-
-use crate::NoAnswer;
-use serde::Deserialize;
-use serde_json::value::RawValue;
-
-const FINISHED_IN_ERROR: NoAnswer = NoAnswer::Malformed("the answer has the finish reason `error`");
-
-/// Reads a JSON object. A derived struct alone would also accept an array.
-fn read_object<'a, T: Deserialize<'a>>(json: &'a [u8]) -> serde_json::Result<T> {
-    if json.trim_ascii_start().starts_with(b"[") {
-        return Err(serde::de::Error::custom("expected an object, not an array"));
-    }
-    serde_json::from_slice(json)
-}
-
-/// Providers write "nothing" in many ways.
-fn has_value(field: Option<&RawValue>) -> bool {
-    field.is_some_and(|raw| !matches!(raw.get(), "\"\"" | "[]" | "{}" | "false"))
-}
-
-fn is_word(field: Option<&RawValue>, word: &str) -> bool {
-    field.is_some_and(|raw| raw.get().trim_matches('"') == word)
-}
+pub(crate) use mend::{ask_for_usage, shorten_call_ids};
+pub(crate) use read_answer::{ChatReader, read_embeddings};
+pub use read_answer::{Text, text_of};
+pub(crate) use read_request::read_request;
+pub(crate) use responses::{ResponsesReader, state_of, write_response};
+pub(crate) use write_answer::{ChatWriter, DONE, write_completion};
+pub(crate) use write_request::{is_reasoning_model, write_content, write_request};

@@ -32,9 +32,6 @@ fn read_agent(
     keys: &file::Agent,
     known: &[UpstreamPlan],
 ) -> AgentPlan {
-    if name.value.contains('*') {
-        reader.error(name.at, "matching agents by prefix (`*`) is not built yet");
-    }
     if keys.upstreams.is_empty() {
         reader.error(name.at, format_args!("{:?} needs at least one upstream", name.value));
     }
@@ -73,6 +70,14 @@ fn read_agent(
     let queue = fallback.and_then(|fallback| reader.get("queue", &fallback.queue)).unwrap_or(false);
     if let Some((keys, _)) = fixed.filter(|_| queue) {
         reader.warn(keys.at, "`static` always answers, so no call is left for `queue`");
+    }
+    match name.value.split_once('*') {
+        Some((_, rest)) if !rest.is_empty() => reader.error(name.at, "`*` may only end a name"),
+        Some(_) if is_service == Some(true) => {
+            reader.error(name.at, "`*` is for an agent whose upstreams are models")
+        }
+        Some(_) if queue => reader.error(name.at, "an agent with `*` in its name cannot `queue`"),
+        _ => {}
     }
     AgentPlan {
         queue,

@@ -146,6 +146,8 @@ impl Stages<'_> {
                 agent.at,
                 unknown("agent", &agent.value, self.agents.iter().map(|it| it.name.as_str())),
             ),
+            Some(known) if known.name.ends_with('*') => reader
+                .error(agent.at, "a stage has no caller to name its model, so it cannot use `*`"),
             Some(known) => {
                 for read in known
                     .prompting

@@ -84,7 +84,7 @@ fn a_mistake_is_reported_with_its_place_and_its_cause() {
             "4:21: verdicts: unknown value \"faild\"; did you mean \"failed\"?",
         ),
         (with_upstream("verdicts: {4xx: failed}"), "4:16: verdicts: expected an HTTP status"),
-        (with_upstream("api: anthropic"), "4:10: api: \"anthropic\" is not built yet"),
+        (with_upstream("api: none"), "4:10: api: \"none\" is not built yet"),
         (with_upstream("price: {input: 1}"), "4:5: `price` is not built yet"),
         (with_upstream("model: m"), "4:12: a service has no `model`"),
         (with_upstream("url: http://other"), "4:5: \"url\" is given twice"),

@@ -9,11 +9,10 @@ use fuseboard_engine::{
     headers::is_hop_by_hop,
     plan::{Api, Timeouts, UpstreamPlan},
 };
+use fuseboard_llm::Provider;
 use http::{HeaderMap, HeaderName, HeaderValue, Uri, header};
 use serde_saphyr::Location;
 use std::time::Duration;
-
-const OPENAI_URL: &str = "https://api.openai.com/v1";
 
 pub fn read(reader: &mut Reader, file: &File) -> Vec<UpstreamPlan> {
     let defaults =
@@ -48,22 +47,12 @@ fn read_upstream(
     defaults: Settings,
 ) -> UpstreamPlan {
     // After an error in `api`, a model is the guess that brings no further errors.
-    let api = keys
-        .api
-        .as_ref()
-        .map_or(Api::Http, |field| reader.read("api", &field.text).unwrap_or(Api::OpenAi));
+    let api = keys.api.as_ref().map_or(Api::Http, |field| {
+        reader.read("api", &field.text).unwrap_or(Api::Model(Provider::OpenAi))
+    });
     let is_service = api == Api::Http;
-    let url = reader.get("url", &keys.url).map_or(Uri::from_static(OPENAI_URL), |url| url.0);
+    let url = read_url(reader, name, keys, api);
     let model = reader.get("model", &keys.model).map(|model| model.0);
-    match (place(&keys.url), is_service) {
-        (None, true) => {
-            reader.error(name.at, format_args!("{:?} needs a `url`, or `api: openai`", name.value))
-        }
-        (Some(at), false) if url.path().trim_end_matches('/').ends_with("/chat/completions") => {
-            reader.error(at, "url: give the base URL, without /chat/completions");
-        }
-        _ => {}
-    }
     match place(&keys.model) {
         Some(at) if is_service => {
             reader.error(at, "a service has no `model`; for a model, add `api: openai`")
@@ -85,7 +74,7 @@ fn read_upstream(
         api,
         url,
         model,
-        headers: read_headers(reader, keys),
+        headers: read_headers(reader, keys, api),
         timeouts: Timeouts {
             connect: seconds(settings.connect_timeout, 5),
             attempt: timeout,
@@ -102,14 +91,43 @@ fn read_upstream(
     }
 }
 
-fn read_headers(reader: &mut Reader, keys: &Upstream) -> HeaderMap {
+fn read_url(reader: &mut Reader, name: &Placed<String>, keys: &Upstream, api: Api) -> Uri {
+    let (default, routes, needed): (_, &[&str], _) = match api {
+        Api::Http => (None, &[], "a `url`, or an `api` such as `openai`"),
+        Api::Model(provider) => {
+            let routes: &[&str] = match provider {
+                Provider::OpenAi | Provider::Azure => &["/chat/completions"],
+                Provider::Anthropic => &["/messages"],
+                Provider::Gemini => &["/models", ":generateContent", ":streamGenerateContent"],
+            };
+            (provider.default_url(), routes, "a `url`, such as https://NAME.openai.azure.com")
+        }
+    };
+    let Some(at) = place(&keys.url) else {
+        if default.is_none() {
+            reader.error(name.at, format_args!("{:?} needs {needed}", name.value));
+        }
+        return default.map(Uri::from_static).unwrap_or_default();
+    };
+    let url = reader.get("url", &keys.url).map(|url| url.0).unwrap_or_default();
+    if let Some(route) = routes.iter().find(|it| url.path().trim_end_matches('/').ends_with(*it)) {
+        reader.error(at, format_args!("url: give the base URL, without {route}"));
+    }
+    url
+}
+
+fn read_headers(reader: &mut Reader, keys: &Upstream, api: Api) -> HeaderMap {
     let mut headers = HeaderMap::new();
     match place(&keys.api_key).zip(reader.get("api_key", &keys.api_key)) {
         Some((at, Key(key))) if key.is_empty() => {
             reader.warn(at, "api_key is empty, so callers' own keys are passed on")
         }
         Some((at, Key(key))) => {
-            add_header(reader, &mut headers, at, "authorization", &format!("Bearer {key}"))
+            let (name, scheme) = match api {
+                Api::Http => (header::AUTHORIZATION, "Bearer "),
+                Api::Model(provider) => provider.key_header(),
+            };
+            add_header(reader, &mut headers, at, name.as_str(), &format!("{scheme}{key}"))
         }
         None => {}
     }

@@ -4,6 +4,7 @@ use super::nearest::unknown;
 use bytesize::ByteSize;
 use fuseboard_core::{Share, Verdict};
 use fuseboard_engine::plan::{Api, Streaming};
+use fuseboard_llm::Provider;
 use http::{StatusCode, Uri};
 use serde_json::{Value as Json, json};
 use std::{
@@ -203,10 +204,16 @@ impl<T: Choice> Value for T {
 }
 
 impl Choice for Api {
-    const NOT_BUILT: &[&str] = &["azure", "anthropic", "gemini", "none"];
+    const NOT_BUILT: &[&str] = &["none"];
 
     fn choices() -> Vec<(&'static str, Self)> {
-        vec![("http", Self::Http), ("openai", Self::OpenAi)]
+        vec![
+            ("http", Self::Http),
+            ("openai", Self::Model(Provider::OpenAi)),
+            ("azure", Self::Model(Provider::Azure)),
+            ("anthropic", Self::Model(Provider::Anthropic)),
+            ("gemini", Self::Model(Provider::Gemini)),
+        ]
     }
 }
 

@@ -11,15 +11,16 @@ use crate::{
 };
 use bytes::Bytes;
 use fuseboard_engine::{Agent, Call, Code, Error, Payload, body};
-use fuseboard_llm::openai::{self, ChatRequest};
+use fuseboard_llm::{Route, own};
 use fuseboard_store::Bodies;
-use http::{Method, Request, Response, request::Parts};
+use http::{HeaderMap, Method, Request, Response, request::Parts};
 use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 use reply::ReplyBody;
 use std::{borrow::Cow, convert::Infallible, sync::Arc};
 
-const ROUTES: &str = "this port serves /agents/{agent}, POST /v1/chat/completions, GET /v1/models, \
+const ROUTES: &str = "this port serves /agents/{agent}, GET /v1/models, POST /v1/chat/completions, \
+    /v1/responses, /v1/embeddings, /v1/messages and /v1/messages/count_tokens, \
     POST /pipelines/{pipeline}/events and GET /events/{id}";
 
 enum Routed<'a> {
@@ -31,8 +32,11 @@ pub async fn handle(
     app: Arc<App>,
     request: Request<Incoming>,
 ) -> Result<Response<ReplyBody>, Infallible> {
-    let dialect =
-        if request.uri().path().starts_with("/v1/") { Dialect::OpenAi } else { Dialect::Plain };
+    let dialect = if request.uri().path().starts_with("/v1/") {
+        Dialect::Of(api_of(request.uri().path(), request.headers()))
+    } else {
+        Dialect::Plain
+    };
     let (agent, call) = match route(&app, request).await {
         Ok(Routed::Call(agent, call)) => (agent, call),
         Ok(Routed::Answered(response)) => return Ok(reply::whole(response)),
@@ -44,19 +48,32 @@ pub async fn handle(
     Ok(reply::to_response(dialect, agent.call(call, &app.pipelines).await))
 }
 
+/// A route that stands for the caller's API. Both APIs have `/v1/models`.
+fn api_of(path: &str, headers: &HeaderMap) -> Route {
+    let is_anthropic = path.starts_with(Route::Messages.path())
+        || path.starts_with("/v1/models") && headers.contains_key(own::VERSION_HEADER);
+    if is_anthropic { Route::Messages } else { Route::Chat }
+}
+
 async fn route(app: &App, request: Request<Incoming>) -> Result<Routed<'_>, Error> {
     let (mut head, body) = request.into_parts();
     let caller = app.keys.admit_caller(&mut head.headers)?;
-    let (agent, payload) = if head.method == Method::POST
-        && head.uri.path() == "/v1/chat/completions"
+    let model_route = Route::ALL.into_iter().find(|route| route.path() == head.uri.path());
+    let (agent, payload) = if let Some(route) = model_route.filter(|_| head.method == Method::POST)
     {
-        let chat = ChatRequest::parse(read_body(body, app.max_body).await?)
-            .map_err(|problem| Code::BadRequest.with(problem))?;
-        (model(app, chat.model())?, Payload::Chat(chat))
+        let bad = |problem| Code::BadRequest.with(problem);
+        let body = read_body(body, app.max_body).await?;
+        let request = fuseboard_llm::Request::parse(route, body).map_err(bad)?;
+        let agent = model(app, request.model())?;
+        (agent, agent.ask(request.with_query(head.uri.query())).map_err(bad)?)
     } else if let Some(rest) = head.uri.path().strip_prefix("/agents/") {
         let (name, path) = rest.split_at(rest.find('/').unwrap_or(rest.len()));
-        let (agent, path) = (agent(app, &decoded(name))?, confined(path)?);
-        (agent, plain_payload(app, agent, &head, path, read_body(body, app.max_body).await?)?)
+        let name = decoded(name);
+        let (agent, path) = (agent(app, &name)?, confined(path)?);
+        (
+            agent,
+            plain_payload(app, (agent, &name), &head, path, read_body(body, app.max_body).await?)?,
+        )
     } else {
         // Boxed, so that calls do not carry the state of these rarer routes.
         return Box::pin(answer(app, caller.as_deref(), &head, body)).await.map(Routed::Answered);
@@ -66,7 +83,7 @@ async fn route(app: &App, request: Request<Incoming>) -> Result<Routed<'_>, Erro
 
 fn plain_payload(
     app: &App,
-    agent: &Agent,
+    (agent, name): (&Agent, &str),
     head: &Parts,
     path: &str,
     body: Bytes,
@@ -77,11 +94,11 @@ fn plain_payload(
     }
     if head.method != Method::POST || path.len() > 1 {
         let ways = "POST its input here with no further path, or call it at /v1/chat/completions";
-        return Err(Code::BadRequest.with(format!("{:?} is a model; {ways}", agent.name())));
+        return Err(Code::BadRequest.with(format!("{name:?} is a model; {ways}")));
     }
     let input = body::described(body, &head.headers);
     agent
-        .prompt(input, &Bodies::new(), app.max_body)
+        .prompt(name, input, &Bodies::new(), app.max_body)
         .map_err(|problem| Code::BadRequest.with(problem))
 }
 
@@ -93,14 +110,15 @@ async fn answer(
     body: Incoming,
 ) -> Result<Response<Bytes>, Error> {
     let segments: Vec<_> = head.uri.path().split('/').skip(1).collect();
+    let api = api_of(head.uri.path(), &head.headers);
     match (&head.method, &segments[..]) {
         (&Method::GET, ["v1", "models"]) => {
-            let names =
-                app.board.agents().filter(|agent| agent.is_model()).map(|agent| agent.name());
-            Ok(respond::json(&openai::write::models(names)))
+            let named = app.board.agents().filter(|it| it.is_model() && it.prefix().is_none());
+            Ok(respond::json_text(own::models(api, named.map(|agent| agent.name()))))
         }
         (&Method::GET, ["v1", "models", name @ ..]) => {
-            Ok(respond::json(&openai::write::model(model(app, &decoded(&name.join("/")))?.name())))
+            let name = decoded(&name.join("/")).into_owned();
+            model(app, &name).map(|_| respond::json_text(own::model(api, &name)))
         }
         (&Method::POST, ["pipelines", name, "events"]) => {
             events::accept(app, &decoded(name), caller, head, body).await

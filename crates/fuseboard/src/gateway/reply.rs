@@ -39,6 +39,7 @@ fn labelled(source: &Source, answer: Response<Body>) -> Response<ReplyBody> {
         }
         Source::Cache => head.headers.insert(FALLBACK, HeaderValue::from_static("cache")),
         Source::Queue => head.headers.insert(FALLBACK, HeaderValue::from_static("queue")),
+        Source::Estimate => head.headers.insert(FALLBACK, HeaderValue::from_static("estimate")),
         Source::Static => head.headers.insert(FALLBACK, HeaderValue::from_static("static")),
     };
     // The board has made every attempt worth making; an SDK's own retries would multiply them.

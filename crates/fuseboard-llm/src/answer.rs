@@ -1,0 +1,171 @@
+//! An answer in no API's terms: what the readers of answers produce, whole or frame by frame.
+
+use crate::{NoAnswer, anthropic, gemini, json::string, openai};
+use fuseboard_core::Verdict;
+use serde_json::value::RawValue;
+
+/// Tokens, as the upstream reported them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// With those read from and written to the cache.
+    pub input: u64,
+    pub cache_read: u64,
+    pub cache_write: u64,
+    /// With those spent on reasoning.
+    pub output: u64,
+    pub reasoning: u64,
+}
+
+/// A count that does not fit is nonsense, and makes the whole report unreadable.
+pub(crate) type Count = Option<u32>;
+
+pub(crate) fn tokens(count: Count) -> u64 {
+    count.unwrap_or(0).into()
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Stop {
+    /// With or without tool calls.
+    #[default]
+    End,
+    Length,
+    Blocked,
+}
+
+pub(crate) enum Event {
+    Text(String),
+    Thought(String),
+    Call {
+        id: String,
+        name: String,
+        signature: Option<String>,
+    },
+    /// More of the call with this index, counted from the answer's first.
+    Arguments(usize, String),
+}
+
+/// What has been read of an answer.
+#[derive(Default)]
+pub(crate) struct Heard {
+    pub(crate) usage: Option<Usage>,
+    pub(crate) stop: Option<Stop>,
+    /// `None` within one API, where the content need not be decoded.
+    pub(crate) content: Option<Content>,
+}
+
+#[derive(Default)]
+pub(crate) struct Content {
+    pub(crate) id: Option<String>,
+    pub(crate) model: Option<String>,
+    /// Since they were last taken.
+    pub(crate) events: Vec<Event>,
+    pub(crate) calls: usize,
+}
+
+/// What one frame of a stream amounts to.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Frame {
+    /// A keep-alive or a preamble.
+    Nothing,
+    Content,
+    OnlyUsage,
+    Done,
+}
+
+pub(crate) enum Reader {
+    Chat(openai::ChatReader),
+    Responses(openai::ResponsesReader),
+    Embeddings,
+    Messages(anthropic::Reader),
+    Gemini,
+    /// Of tokens.
+    Count,
+}
+
+impl Heard {
+    /// A block stands, whatever reason is given after it.
+    pub(crate) fn stopped(&mut self, stop: Stop) {
+        if self.stop != Some(Stop::Blocked) {
+            self.stop = Some(stop);
+        }
+    }
+
+    pub(crate) fn verdict(&self) -> Verdict {
+        if self.stop == Some(Stop::Blocked) { Verdict::Rejected } else { Verdict::Success }
+    }
+}
+
+impl Content {
+    pub(crate) fn identify(&mut self, id: Option<&RawValue>, model: Option<&RawValue>) {
+        self.id = self.id.take().or_else(|| string(id));
+        self.model = self.model.take().or_else(|| string(model));
+    }
+
+    /// Adds a field's text, if it has any.
+    pub(crate) fn add(
+        &mut self,
+        field: Option<&RawValue>,
+        event: impl FnOnce(String) -> Event,
+    ) -> Result<(), NoAnswer> {
+        let Some(field) = field else { return Ok(()) };
+        let text: String = serde_json::from_str(field.get())
+            .map_err(|_| NoAnswer::Unfit("the answer's content is not plain text"))?;
+        self.events.extend((!text.is_empty()).then(|| event(text)));
+        Ok(())
+    }
+
+    /// Returns its index.
+    pub(crate) fn begin_call(
+        &mut self,
+        id: Option<&RawValue>,
+        name: Option<&RawValue>,
+        signature: Option<String>,
+    ) -> Result<usize, NoAnswer> {
+        let name = string(name).ok_or(NoAnswer::Malformed("a tool call has no name"))?;
+        self.events.push(Event::Call { id: string(id).unwrap_or_default(), name, signature });
+        self.calls += 1;
+        Ok(self.calls - 1)
+    }
+}
+
+impl Reader {
+    pub(crate) fn whole(&mut self, json: &str, heard: &mut Heard) -> Result<(), NoAnswer> {
+        match self {
+            Self::Chat(chat) => chat.whole(json, heard),
+            Self::Responses(responses) => responses.whole(json, heard),
+            Self::Embeddings => openai::read_embeddings(json, heard),
+            Self::Messages(messages) => messages.whole(json, heard),
+            Self::Gemini => gemini::read_whole(json, heard),
+            Self::Count => anthropic::read_count(json).map(drop),
+        }
+    }
+
+    pub(crate) fn frame(&mut self, data: &str, heard: &mut Heard) -> Result<Frame, NoAnswer> {
+        match self {
+            Self::Chat(chat) => chat.frame(data, heard),
+            Self::Responses(responses) => responses.frame(data, heard),
+            Self::Messages(messages) => messages.frame(data, heard),
+            Self::Gemini => gemini::read_frame(data, heard),
+            Self::Embeddings | Self::Count => Err(NoAnswer::Malformed("the answer is a stream")),
+        }
+    }
+
+    /// The frame that a stream still lacks, if it is complete but for that.
+    pub(crate) fn sentinel(&self, heard: &Heard) -> Option<&'static str> {
+        match self {
+            Self::Chat(chat) => chat.has_finished().then_some(openai::DONE),
+            Self::Messages(_) => heard.stop.map(|_| anthropic::MESSAGE_STOP),
+            Self::Gemini => heard.stop.map(|_| ""),
+            Self::Responses(_) | Self::Embeddings | Self::Count => None,
+        }
+    }
+
+    /// The bytes that it keeps from frame to frame.
+    pub(crate) fn held(&self) -> usize {
+        match self {
+            Self::Chat(chat) => chat.held,
+            Self::Messages(messages) => messages.held(),
+            _ => 0,
+        }
+    }
+}

@@ -1,0 +1,41 @@
+//! What a request can do without. Which model takes which setting changes too often for a table,
+//! so the upstream's own 400 says what to leave out. Each is given up once at most.
+
+/// Every model can write this much, so a smaller limit is never what is wrong.
+const SAFE_LIMIT: u64 = 4096;
+
+const TUNING: &[&str] = &["temperature", "top_p", "topp", "effort", "thinking", "reasoning"];
+const HISTORY: &[&str] = &["signature", "thinking", "].id", "tool_call_id"];
+const LIMIT: &[&str] =
+    &["max_tokens", "max_completion_tokens", "max_output_tokens", "maxoutputtokens"];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Concessions {
+    /// Sampling and effort, between APIs.
+    pub(crate) tuning: bool,
+    /// What another upstream left in earlier turns: signatures, and ids that are too long.
+    pub(crate) history: bool,
+    /// The board's own request for a stream's usage.
+    pub(crate) stream_options: bool,
+    /// Between APIs, a limit beyond what the model can write. This is for an API that must have one.
+    pub(crate) limit: Option<u64>,
+}
+
+impl Concessions {
+    /// Each way to give up one more thing that the complaint names.
+    pub(crate) fn offers(self, complaint: &str, limit: Option<u64>) -> impl Iterator<Item = Self> {
+        let complaint = complaint.to_lowercase();
+        let names = |words: &[&str]| words.iter().any(|word| complaint.contains(word));
+        let asked = limit.unwrap_or(crate::anthropic::DEFAULT_LIMIT);
+        let numbers = complaint.split(|it: char| !it.is_ascii_digit()).flat_map(str::parse::<u64>);
+        let lower = numbers.filter(|number| (SAFE_LIMIT..asked).contains(number)).max();
+        let is_too_high = names(LIMIT) && asked > SAFE_LIMIT && self.limit.is_none();
+        let offers = [
+            names(HISTORY).then_some(Self { history: true, ..self }),
+            names(TUNING).then_some(Self { tuning: true, ..self }),
+            names(&["stream_options"]).then_some(Self { stream_options: true, ..self }),
+            is_too_high.then_some(Self { limit: lower.or(Some(SAFE_LIMIT)), ..self }),
+        ];
+        offers.into_iter().flatten().filter(move |offer| *offer != self)
+    }
+}

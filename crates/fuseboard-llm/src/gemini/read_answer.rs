@@ -1,0 +1,152 @@
+//! A whole answer and a chunk of a stream have the same form. A stream has no sentinel.
+
+use crate::{
+    NoAnswer, Usage,
+    answer::{Content, Count, Event, Frame, Heard, Stop, tokens},
+    json::{Field, has_value, read_object},
+};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+const BLOCKS: &[&str] = &[
+    "SAFETY",
+    "RECITATION",
+    "LANGUAGE",
+    "BLOCKLIST",
+    "PROHIBITED_CONTENT",
+    "SPII",
+    "IMAGE_SAFETY",
+    "IMAGE_PROHIBITED_CONTENT",
+    "IMAGE_RECITATION",
+    "MODEL_ARMOR",
+    "ESCALATION",
+];
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Chunk<'a> {
+    #[serde(borrow)]
+    candidates: Option<Vec<Candidate<'a>>>,
+    prompt_feedback: Option<Feedback<'a>>,
+    usage_metadata: Field<'a>,
+    model_version: Field<'a>,
+    response_id: Field<'a>,
+    error: Field<'a>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Feedback<'a> {
+    #[serde(borrow)]
+    block_reason: Field<'a>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Candidate<'a> {
+    #[serde(borrow)]
+    content: Option<Parts<'a>>,
+    finish_reason: Field<'a>,
+}
+
+#[derive(Deserialize)]
+struct Parts<'a> {
+    #[serde(borrow)]
+    parts: Option<Vec<Part<'a>>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Part<'a> {
+    #[serde(borrow)]
+    text: Field<'a>,
+    thought: Field<'a>,
+    thought_signature: Field<'a>,
+    function_call: Option<FunctionCall<'a>>,
+    inline_data: Field<'a>,
+}
+
+#[derive(Deserialize)]
+struct FunctionCall<'a> {
+    #[serde(borrow)]
+    id: Field<'a>,
+    name: Field<'a>,
+    args: Field<'a>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Reported {
+    prompt_token_count: Count,
+    tool_use_prompt_token_count: Count,
+    cached_content_token_count: Count,
+    candidates_token_count: Count,
+    thoughts_token_count: Count,
+}
+
+pub(crate) fn read_whole(json: &str, heard: &mut Heard) -> Result<(), NoAnswer> {
+    match read_frame(json, heard)? {
+        Frame::Content => Ok(()),
+        _ => Err(NoAnswer::Malformed("the answer has no candidate")),
+    }
+}
+
+pub(crate) fn read_frame(json: &str, heard: &mut Heard) -> Result<Frame, NoAnswer> {
+    let chunk: Chunk = read_object(json)
+        .ok_or_else(|| NoAnswer::unread(json, "the answer is not in Gemini's form"))?;
+    if has_value(chunk.error) {
+        return Err(NoAnswer::error(json));
+    }
+    heard.usage = chunk.usage_metadata.and_then(usage).or(heard.usage);
+    let content = heard.content.get_or_insert_default();
+    content.identify(chunk.response_id, chunk.model_version);
+    let candidate = chunk.candidates.into_iter().flatten().next();
+    let (parts, finish) = candidate.map_or((None, None), |it| (it.content, it.finish_reason));
+    let is_blocked = chunk.prompt_feedback.is_some_and(|it| has_value(it.block_reason));
+    let stop = if is_blocked { Some(Stop::Blocked) } else { stop(finish)? };
+    for part in parts.and_then(|it| it.parts).unwrap_or_default() {
+        add(part, content)?;
+    }
+    let is_content = stop.is_some() || !content.events.is_empty();
+    stop.into_iter().for_each(|stop| heard.stopped(stop));
+    Ok(if is_content { Frame::Content } else { Frame::Nothing })
+}
+
+fn add(part: Part, content: &mut Content) -> Result<(), NoAnswer> {
+    if part.inline_data.is_some() {
+        return Err(NoAnswer::Unfit("the answer holds an image or a sound"));
+    }
+    content.add(part.text, if has_value(part.thought) { Event::Thought } else { Event::Text })?;
+    if let Some(FunctionCall { id, name, args }) = part.function_call {
+        let signature = part.thought_signature.map(|json| json.get().to_owned());
+        let index = content.begin_call(id, name, signature)?;
+        content.events.push(Event::Arguments(index, args.map_or("{}", RawValue::get).into()));
+    }
+    Ok(())
+}
+
+fn stop(reason: Field) -> Result<Option<Stop>, NoAnswer> {
+    Ok(Some(match reason.map_or("", |reason| reason.get().trim_matches('"')) {
+        "" | "FINISH_REASON_UNSPECIFIED" => return Ok(None),
+        "STOP" => Stop::End,
+        "MAX_TOKENS" | "CONTINUATION" => Stop::Length,
+        reason if BLOCKS.contains(&reason) => Stop::Blocked,
+        "MALFORMED_FUNCTION_CALL" => {
+            return Err(NoAnswer::Malformed("the model made a broken tool call"));
+        }
+        _ => return Err(NoAnswer::Malformed("the answer's finish reason says that it failed")),
+    }))
+}
+
+fn usage(metadata: &RawValue) -> Option<Usage> {
+    let it: Reported = read_object(metadata.get())?;
+    let input = u64::from(it.prompt_token_count?) + tokens(it.tool_use_prompt_token_count);
+    let reasoning = tokens(it.thoughts_token_count);
+    Some(Usage {
+        input,
+        cache_read: tokens(it.cached_content_token_count).min(input),
+        cache_write: 0,
+        output: tokens(it.candidates_token_count) + reasoning,
+        reasoning,
+    })
+}

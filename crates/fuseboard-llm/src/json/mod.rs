@@ -1,0 +1,9 @@
+//! JSON that is never built into a tree of values, which can take 40 times the size of its text.
+
+mod loose;
+mod node;
+mod write;
+
+pub(crate) use loose::{Field, has_value, is_word, read_object, string};
+pub(crate) use node::{Node, Object, Problem, Read};
+pub(crate) use write::{Json, object};

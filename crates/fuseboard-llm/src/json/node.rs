@@ -1,0 +1,244 @@
+//! For requests: a cursor that reads one level at a time. A problem holds only an address, and the
+//! name of its field is worked out if it is ever shown.
+
+use memchr::memchr2_iter;
+use serde::{
+    Deserialize, Deserializer,
+    de::{Error, MapAccess, SeqAccess, Visitor},
+};
+use serde_json::value::RawValue;
+use std::{borrow::Cow, fmt, ops::Range};
+
+const DEEPEST: usize = 128;
+/// Of one array or object that is read. Anthropic allows as many messages.
+const MOST_ENTRIES: usize = 100_000;
+const LONGEST_PATH: usize = 120;
+
+/// The text of one valid JSON value.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Node<'a>(&'a str);
+
+pub(crate) struct Object<'a> {
+    pub(crate) node: Node<'a>,
+    entries: Vec<(Cow<'a, str>, Node<'a>)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Problem {
+    address: usize,
+    missing: Option<&'static str>,
+    what: &'static str,
+}
+
+pub(crate) type Read<T> = Result<T, Problem>;
+
+#[derive(Deserialize)]
+struct Text<'a>(#[serde(borrow)] Cow<'a, str>);
+
+impl<'a> Node<'a> {
+    pub(crate) fn json(self) -> &'a str {
+        self.0
+    }
+
+    pub(crate) fn is_text(self) -> bool {
+        self.0.starts_with('"')
+    }
+
+    pub(crate) fn is_array(self) -> bool {
+        self.0.starts_with('[')
+    }
+
+    pub(crate) fn is_object(self) -> bool {
+        self.0.starts_with('{')
+    }
+
+    pub(crate) fn is(self, word: &str) -> bool {
+        self.text().is_ok_and(|text| text == word)
+    }
+
+    pub(crate) fn text(self) -> Read<Cow<'a, str>> {
+        let what =
+            if self.is_text() { "holds half of a surrogate pair" } else { "must be a string" };
+        self.decode(what).map(|Text(text)| text)
+    }
+
+    pub(crate) fn flag(self) -> Read<bool> {
+        self.decode("must be true or false")
+    }
+
+    pub(crate) fn number(self) -> Read<f64> {
+        self.decode("must be a number")
+    }
+
+    pub(crate) fn count(self) -> Read<u64> {
+        let number = self.number()?;
+        self.check(number >= 0.0 && number.fract() == 0.0, "must be a whole number")?;
+        Ok(number as u64)
+    }
+
+    pub(crate) fn items(self) -> Read<Vec<Self>> {
+        self.check(self.is_array(), "must be an array")?;
+        let items = serde_json::Deserializer::from_str(self.0).deserialize_seq(Items);
+        items.map_err(|_| self.problem("has over 100,000 items"))
+    }
+
+    pub(crate) fn object(self) -> Read<Object<'a>> {
+        self.check(self.is_object(), "must be an object")?;
+        Object::parse(self.0).map_err(|_| self.problem("has too many fields, or a broken name"))
+    }
+
+    pub(crate) fn check(self, holds: bool, otherwise: &'static str) -> Read<()> {
+        if holds { Ok(()) } else { Err(self.problem(otherwise)) }
+    }
+
+    pub(crate) fn problem(self, what: &'static str) -> Problem {
+        Problem { address: self.addresses().start, missing: None, what }
+    }
+
+    /// For what is valid, but has no form in the other APIs.
+    pub(crate) fn not_carried<T>(self) -> Read<T> {
+        Err(self.problem("cannot be carried to another API"))
+    }
+
+    /// Where it lies in the text that it was read from.
+    pub(crate) fn span(self, whole: &[u8]) -> Range<usize> {
+        let start = self.addresses().start - whole.as_ptr().addr();
+        start..start + self.0.len()
+    }
+
+    fn addresses(self) -> Range<usize> {
+        self.0.as_ptr().addr()..self.0.as_ptr().addr() + self.0.len()
+    }
+
+    fn decode<T: Deserialize<'a>>(self, otherwise: &'static str) -> Read<T> {
+        serde_json::from_str(self.0).map_err(|_| self.problem(otherwise))
+    }
+
+    fn check_depth(self) -> Read<()> {
+        let (mut depth, mut in_string, mut escaped) = (0, false, false);
+        for byte in self.0.bytes() {
+            match byte {
+                _ if escaped => escaped = false,
+                b'\\' => escaped = true,
+                b'"' => in_string = !in_string,
+                b'[' | b'{' if !in_string => depth += 1,
+                b']' | b'}' if !in_string => depth -= 1,
+                _ => {}
+            }
+            self.check(depth < DEEPEST, "is nested more than 128 deep")?;
+        }
+        Ok(())
+    }
+
+    fn child_at(self, address: usize) -> Option<(String, Self)> {
+        let holds = |node: &Self| node.addresses().contains(&address);
+        if let Ok(items) = self.items() {
+            let (index, item) = items.into_iter().enumerate().find(|(_, item)| holds(item))?;
+            return Some((format!("[{index}]"), item));
+        }
+        let mut entries = self.object().ok()?.entries.into_iter();
+        entries.find(|(_, value)| holds(value)).map(|(name, value)| (format!(".{name}"), value))
+    }
+}
+
+impl<'a> Object<'a> {
+    pub(crate) fn parse(json: &'a str) -> serde_json::Result<Self> {
+        let mut parser = serde_json::Deserializer::from_str(json);
+        let entries = parser.deserialize_map(Entries)?;
+        parser.end().map(|()| Self { node: Node(json.trim_ascii()), entries })
+    }
+
+    /// Without those that are `null`, which means the same as left out.
+    pub(crate) fn fields(&self) -> impl DoubleEndedIterator<Item = (&str, Node<'a>)> {
+        self.entries().filter(|(_, value)| value.0 != "null")
+    }
+
+    pub(crate) fn entries(&self) -> impl DoubleEndedIterator<Item = (&str, Node<'a>)> {
+        self.entries.iter().map(|(name, value)| (&**name, *value))
+    }
+
+    pub(crate) fn get(&self, name: &str) -> Option<Node<'a>> {
+        self.fields().rfind(|field| field.0 == name).map(|field| field.1)
+    }
+
+    pub(crate) fn need(&self, name: &'static str) -> Read<Node<'a>> {
+        let missing = || Problem { missing: Some(name), ..self.node.problem("is missing") };
+        self.get(name).ok_or_else(missing)
+    }
+
+    /// A field that may be left out.
+    pub(crate) fn read<T>(&self, name: &str, read: fn(Node<'a>) -> Read<T>) -> Read<Option<T>> {
+        self.get(name).map(read).transpose()
+    }
+
+    pub(crate) fn items(&self, name: &str) -> Read<Vec<Node<'a>>> {
+        Ok(self.read(name, Node::items)?.unwrap_or_default())
+    }
+
+    pub(crate) fn has(&self, name: &str, word: &str) -> bool {
+        self.get(name).is_some_and(|value| value.is(word))
+    }
+
+    pub(crate) fn check_depth(&self) -> Read<()> {
+        if memchr2_iter(b'[', b'{', self.node.0.as_bytes()).nth(DEEPEST).is_none() {
+            return Ok(());
+        }
+        self.entries().try_for_each(|(_, value)| value.check_depth())
+    }
+
+    /// A sentence that names the field, for a problem anywhere inside this object.
+    pub(crate) fn describe(&self, problem: Problem) -> String {
+        let (mut path, mut node) = (String::new(), self.node);
+        while node.addresses().start != problem.address
+            && path.len() < LONGEST_PATH
+            && let Some((step, child)) = node.child_at(problem.address)
+        {
+            path.extend(step.chars().take(LONGEST_PATH));
+            node = child;
+        }
+        path.extend(problem.missing.map(|name| format!(".{name}")));
+        format!("`{}` {}", path.strip_prefix('.').unwrap_or(&path), problem.what)
+    }
+}
+
+struct Items;
+
+impl<'a> Visitor<'a> for Items {
+    type Value = Vec<Node<'a>>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<Self::Value, A::Error> {
+        at_most(|| Ok(items.next_element::<&RawValue>()?.map(|item| Node(item.get()))))
+    }
+}
+
+struct Entries;
+
+impl<'a> Visitor<'a> for Entries {
+    type Value = Vec<(Cow<'a, str>, Node<'a>)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'a>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
+        at_most(|| {
+            let entry = entries.next_entry::<Text, &RawValue>()?;
+            Ok(entry.map(|(Text(name), value)| (name, Node(value.get()))))
+        })
+    }
+}
+
+fn at_most<T, E: Error>(mut next: impl FnMut() -> Result<Option<T>, E>) -> Result<Vec<T>, E> {
+    let mut all = Vec::new();
+    while let Some(entry) = next()? {
+        if all.len() == MOST_ENTRIES {
+            return Err(E::custom("it has over 100,000 fields"));
+        }
+        all.push(entry);
+    }
+    Ok(all)
+}

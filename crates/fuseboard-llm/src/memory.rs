@@ -1,0 +1,103 @@
+//! What must outlast a call, and has no place in the caller's API: reasoning signatures, and which
+//! upstream holds a response. Losing an entry costs some quality or a wasted request, never an answer.
+
+use lru::LruCache;
+use parking_lot::Mutex;
+use std::sync::Arc;
+
+const MAX_BYTES: usize = 16 << 20;
+/// So that one entry cannot push out all the others.
+const LARGEST_ENTRY: usize = MAX_BYTES / 16;
+/// Roughly what an entry takes beyond its text.
+const OVERHEAD: usize = 128;
+
+/// The least recently used entries go first.
+pub struct Memory(Mutex<Kept>);
+
+struct Kept {
+    entries: LruCache<String, Arc<str>>,
+    bytes: usize,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        Self(Mutex::new(Kept { entries: LruCache::unbounded(), bytes: 0 }))
+    }
+}
+
+impl Memory {
+    fn put(&self, key: String, value: &str) {
+        let size = |key: &str, value: &str| OVERHEAD + key.len() + value.len();
+        if size(&key, value) > LARGEST_ENTRY {
+            return;
+        }
+        let mut kept = self.0.lock();
+        kept.bytes += size(&key, value);
+        let mut gone = kept.entries.push(key, value.into());
+        loop {
+            kept.bytes -= gone.map_or(0, |(key, value)| size(&key, &value));
+            if kept.bytes <= MAX_BYTES {
+                return;
+            }
+            gone = kept.entries.pop_lru();
+        }
+    }
+
+    fn get(&self, key: &str) -> Option<Arc<str>> {
+        self.0.lock().entries.get(key).cloned()
+    }
+}
+
+/// The part of the memory that belongs to one model at one upstream.
+#[derive(Clone)]
+pub(crate) struct Notes {
+    pub(crate) memory: Arc<Memory>,
+    pub(crate) upstream: Arc<str>,
+    pub(crate) model: String,
+}
+
+impl Notes {
+    /// A signature is JSON text, in the form that its upstream wants it back.
+    pub(crate) fn keep_signature(&self, call: &str, tool: &str, signature: &str) {
+        self.memory.put(self.signature_key(call, tool), signature);
+    }
+
+    pub(crate) fn signature(&self, call: &str, tool: &str) -> Option<String> {
+        self.memory.get(&self.signature_key(call, tool)).map(|json| json.to_string())
+    }
+
+    pub(crate) fn keep_id(&self, id: &str) {
+        self.memory.put(self.id_key(id), "");
+    }
+
+    pub(crate) fn has_id(&self, id: &str) -> bool {
+        self.memory.get(&self.id_key(id)).is_some()
+    }
+
+    fn signature_key(&self, call: &str, tool: &str) -> String {
+        format!("{:?}", (&self.upstream, &self.model, call, tool))
+    }
+
+    fn id_key(&self, id: &str) -> String {
+        format!("{:?}", (&self.upstream, id))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_least_recently_used_entries_make_room() {
+        let (memory, value) = (Memory::default(), "x".repeat(LARGEST_ENTRY / 2));
+        for key in 0..100 {
+            memory.put(key.to_string(), &value);
+            memory.put(key.to_string(), &value);
+            memory.get("0");
+        }
+        memory.put("huge".into(), &value.repeat(2));
+        let kept: Vec<_> = (0..100).filter(|key| memory.get(&key.to_string()).is_some()).collect();
+        assert_eq!(kept, [0].into_iter().chain(70..100).collect::<Vec<_>>());
+        assert_eq!(memory.get("huge"), None);
+    }
+}

@@ -1,0 +1,194 @@
+//! One upstream's model: makes the exchange for a caller's request, or says why it cannot.
+
+use crate::{
+    Exchange, Memory, Provider, ProviderError, Request, Route, anthropic,
+    concession::Concessions,
+    conversation::{Conversation, ToolCall},
+    endpoint::{fits_in_path, with_query},
+    exchange::Way,
+    gemini,
+    json::Json,
+    memory::Notes,
+    openai,
+};
+use bytes::Bytes;
+use http::Uri;
+use std::sync::Arc;
+
+pub struct Model {
+    provider: Provider,
+    base: Uri,
+    /// The name, and the same as JSON. Without one, the caller's is passed on.
+    name: Option<(String, String)>,
+    /// By route, where they depend on nothing in the request.
+    uris: [Option<Uri>; Route::ALL.len()],
+    upstream: Arc<str>,
+    memory: Arc<Memory>,
+}
+
+/// What a writer of requests must know beyond the conversation.
+pub(crate) struct Recipient<'a> {
+    pub(crate) model: &'a str,
+    pub(crate) route: Route,
+    pub(crate) streamed: bool,
+    pub(crate) limit_name: &'static str,
+    pub(crate) conceded: Concessions,
+    notes: &'a Notes,
+}
+
+impl Recipient<'_> {
+    /// Only if this very upstream and model made the call.
+    pub(crate) fn signature(&self, call: &ToolCall) -> Option<Json<'static>> {
+        let signature = self.notes.signature(&call.id, &call.name);
+        signature.filter(|_| !self.conceded.history).map(|json| Json::Raw(json.into()))
+    }
+}
+
+impl Model {
+    pub fn new(
+        provider: Provider,
+        upstream: &str,
+        base: Uri,
+        name: Option<&str>,
+        memory: Arc<Memory>,
+    ) -> Self {
+        let is_fixed = !provider.names_model_in_path()
+            || provider == Provider::Azure && name.is_some_and(fits_in_path);
+        let uris = Route::ALL.map(|route| {
+            let target = provider.target(&base, route, name.unwrap_or_default(), false);
+            target.try_into().ok().filter(|_| is_fixed)
+        });
+        let name = name.map(|name| (name.to_owned(), Json::from(name).to_text()));
+        Self { provider, base, name, uris, upstream: upstream.into(), memory }
+    }
+
+    pub fn serves(&self, route: Route) -> bool {
+        self.provider.serves(route)
+    }
+
+    /// The model that would answer.
+    pub fn name_for<'a>(&'a self, request: &'a Request) -> &'a str {
+        self.name.as_ref().map_or(request.model(), |name| &name.0)
+    }
+
+    /// Whether it is known to have made something that the request refers to.
+    pub fn holds_state_of(&self, request: &Request) -> bool {
+        let notes = self.notes(request);
+        request.state().unwrap_or_default().iter().any(|id| notes.has_id(id))
+    }
+
+    /// The error says why this upstream is unsuitable.
+    pub fn prepare(&self, request: &Request) -> Result<Exchange, String> {
+        self.prepare_with(request, Concessions::default())
+    }
+
+    /// The same request without what the upstream has just objected to, if it can do without that.
+    pub fn concede(
+        &self,
+        request: &Request,
+        refused: &Exchange,
+        error: &ProviderError,
+    ) -> Option<Exchange> {
+        let mut offers = refused.conceded.offers(error.message(), request.limit());
+        offers.find_map(|offer| {
+            self.prepare_with(request, offer).ok().filter(|next| next.body != refused.body)
+        })
+    }
+
+    fn prepare_with(&self, request: &Request, conceded: Concessions) -> Result<Exchange, String> {
+        let (route, provider) = (request.route(), self.provider);
+        if !provider.serves(route) {
+            return Err(format!("its API has no {}", route.path()));
+        }
+        let (body, way) = if provider.speaks(route) {
+            self.pass(request, conceded)?
+        } else {
+            self.translate(request, conceded)?
+        };
+        Ok(Exchange { uri: self.uri(request)?, body, route, provider, way, conceded })
+    }
+
+    fn uri(&self, request: &Request) -> Result<Uri, String> {
+        let (route, model) = (request.route(), self.name_for(request));
+        let query = request.query.as_deref().filter(|_| self.provider.speaks(route));
+        if let (Some(uri), None) = (&self.uris[route as usize], query) {
+            return Ok(uri.clone());
+        }
+        if self.provider.names_model_in_path() && !fits_in_path(model) {
+            return Err("`model` cannot be a part of its URL".into());
+        }
+        let target = self.provider.target(&self.base, route, model, request.is_streamed());
+        with_query(target, query).try_into().map_err(|_| "the URL would be too long".into())
+    }
+
+    fn pass(&self, request: &Request, conceded: Concessions) -> Result<(Bytes, Way), String> {
+        let mut edits = Vec::new();
+        edits.extend(self.name.iter().map(|name| (request.model_span.clone(), name.1[..].into())));
+        if let Some(tokens) = request.default_limit {
+            edits.push(request.added(self.limit_name(request), tokens));
+        }
+        let mut way = Way::Passed { hides_usage: false };
+        match request.route() {
+            Route::Chat => {
+                if request.is_streamed() && !conceded.stream_options {
+                    let edit = openai::ask_for_usage(request)?;
+                    way = Way::Passed { hides_usage: edit.is_some() };
+                    edits.extend(edit);
+                }
+                if conceded.history {
+                    edits.extend(openai::shorten_call_ids(request)?);
+                }
+            }
+            Route::Messages | Route::CountTokens => {
+                edits.extend(anthropic::mend_thinking(request, conceded.history)?);
+            }
+            Route::Responses => way = Way::Noted(Box::new(self.notes(request))),
+            Route::Embeddings => {}
+        }
+        Ok((request.edited(edits), way))
+    }
+
+    fn translate(&self, request: &Request, conceded: Concessions) -> Result<(Bytes, Way), String> {
+        let route = request.route();
+        let mut conversation: Conversation = request.inspect(|fields| match route {
+            Route::Chat => openai::read_request(fields),
+            _ => anthropic::read_request(fields, route),
+        })?;
+        conversation.limit = request.limit().filter(|_| conceded.limit.is_none());
+        if conceded.tuning {
+            conversation.tuning = Default::default();
+        }
+        let notes = self.notes(request);
+        let to = Recipient {
+            model: self.name_for(request),
+            route,
+            streamed: request.is_streamed(),
+            limit_name: self.limit_name(request),
+            conceded,
+            notes: &notes,
+        };
+        let body = match self.provider {
+            Provider::OpenAi | Provider::Azure => openai::write_request(&conversation, &to),
+            Provider::Anthropic => anthropic::write_request(&conversation, &to),
+            Provider::Gemini => gemini::write_request(&conversation, &to),
+        }?;
+        Ok((body, Way::Translated(Box::new((conversation.wishes, notes)))))
+    }
+
+    fn limit_name(&self, request: &Request) -> &'static str {
+        // OpenAI's newer models refuse the old name, and some other servers ignore the new one.
+        let is_new = self.provider == Provider::Azure
+            || self.base.host() == Some("api.openai.com")
+            || openai::is_reasoning_model(self.name_for(request));
+        match (self.provider, request.route()) {
+            (_, Route::Responses) => "max_output_tokens",
+            (Provider::OpenAi | Provider::Azure, _) if is_new => "max_completion_tokens",
+            _ => "max_tokens",
+        }
+    }
+
+    fn notes(&self, request: &Request) -> Notes {
+        let (memory, upstream) = (self.memory.clone(), self.upstream.clone());
+        Notes { memory, upstream, model: self.name_for(request).into() }
+    }
+}

@@ -1,0 +1,52 @@
+//! The edits to a Chat request that stays in its API.
+
+use crate::{
+    Request,
+    conversation::LONGEST_CALL_ID,
+    json::{Json, Node},
+    request::Edit,
+};
+
+/// A stream reports its tokens only if it is asked to. `None` if the caller has asked.
+pub(crate) fn ask_for_usage(request: &Request) -> Result<Option<Edit<'static>>, String> {
+    let added = || request.added("stream_options", r#"{"include_usage":true}"#);
+    if memchr::memmem::find(request.body(), b"stream_options").is_none() {
+        return Ok(Some(added()));
+    }
+    request.inspect(|fields| {
+        let Some((_, value)) = fields.entries().find(|entry| entry.0 == "stream_options") else {
+            return Ok(Some(added()));
+        };
+        let theirs = fields.read("stream_options", Node::object)?;
+        let mut options = Vec::new();
+        for (name, value) in theirs.iter().flat_map(|options| options.entries()) {
+            match (name, value.json()) {
+                ("include_usage", "true") => return Ok(None),
+                ("include_usage", _) => {}
+                _ => options.push((name.into(), value.into())),
+            }
+        }
+        let options = Json::Object(options).with("include_usage", true);
+        Ok(Some((value.span(request.body()), options.to_text().into())))
+    })
+}
+
+/// vLLM makes ids that are longer than OpenAI allows. Their random part is at the end.
+pub(crate) fn shorten_call_ids(request: &Request) -> Result<Vec<Edit<'static>>, String> {
+    request.inspect(|fields| {
+        let mut ids = Vec::new();
+        for message in fields.items("messages")? {
+            let message = message.object()?;
+            ids.extend(message.get("tool_call_id"));
+            for call in message.items("tool_calls")? {
+                ids.extend(call.object()?.get("id"));
+            }
+        }
+        let shortened = ids.into_iter().filter_map(|node| {
+            let id = node.text().ok().filter(|id| id.len() > LONGEST_CALL_ID)?;
+            let end = Json::from(id.get(id.len() - LONGEST_CALL_ID..)?).to_text();
+            Some((node.span(request.body()), end.into()))
+        });
+        Ok(shortened.collect())
+    })
+}

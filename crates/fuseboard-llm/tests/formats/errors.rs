@@ -1,0 +1,168 @@
+use super::*;
+use Verdict::*;
+use fuseboard_llm::{ProviderError, Supplied};
+use std::time::Duration;
+
+fn read(status: Option<u16>, error: Value) -> ProviderError {
+    ProviderError::read(status, json!({"error": error}).to_string().as_bytes())
+}
+
+#[test]
+fn an_error_is_judged_by_whose_fault_it_is() {
+    let quota = |id| json!({"code": 429, "message": "You exceeded your current quota", "details": [{"violations": [{"quotaId": id}]}]});
+    // The verdict when the board chose the key and the model, and when the caller did.
+    for (status, error, boards, callers) in [
+        (Some(401), json!({"code": "invalid_api_key"}), Denied, Rejected),
+        (
+            Some(400),
+            json!({"code": 400, "details": [{"reason": "API_KEY_INVALID"}]}),
+            Denied,
+            Rejected,
+        ),
+        (Some(404), json!({"code": "model_not_found"}), Denied, Unsuitable),
+        (
+            Some(404),
+            json!({"type": "not_found_error", "message": "model: claude-9"}),
+            Denied,
+            Unsuitable,
+        ),
+        (
+            Some(404),
+            json!({"type": "not_found_error", "message": "File not found: file_1"}),
+            Unsuitable,
+            Unsuitable,
+        ),
+        (Some(429), json!({"type": "insufficient_quota", "code": null}), Denied, Denied),
+        (
+            Some(429),
+            json!({"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}}),
+            Denied,
+            Denied,
+        ),
+        (
+            Some(400),
+            json!({"message": "You have reached your specified API usage limits."}),
+            Denied,
+            Denied,
+        ),
+        (Some(400), json!({"message": "Your credit balance is too low"}), Denied, Denied),
+        (Some(429), quota("GenerateRequestsPerDayPerProject"), Denied, Denied),
+        (Some(429), quota("GenerateRequestsPerMinutePerProject"), Throttled, Throttled),
+        (Some(429), json!({"code": "rate_limit_exceeded"}), Throttled, Throttled),
+        (
+            Some(429),
+            json!({"message": "Request too large for gpt-4o on tokens per min"}),
+            Unsuitable,
+            Unsuitable,
+        ),
+        (Some(400), json!({"code": "context_length_exceeded"}), Unsuitable, Unsuitable),
+        (
+            Some(400),
+            json!({"code": 400, "type": "exceed_context_size_error"}),
+            Unsuitable,
+            Unsuitable,
+        ),
+        (
+            Some(400),
+            json!({"message": "prompt is too long: 9 tokens > 8 maximum"}),
+            Unsuitable,
+            Unsuitable,
+        ),
+        (
+            Some(400),
+            json!({"message": "The input token count (9) exceeds the maximum"}),
+            Unsuitable,
+            Unsuitable,
+        ),
+        (Some(500), json!({"message": "image input is not supported"}), Unsuitable, Unsuitable),
+        (
+            Some(400),
+            json!({"code": "content_filter", "message": "unsupported"}),
+            Rejected,
+            Rejected,
+        ),
+        (Some(400), json!("bad"), Rejected, Rejected),
+        (Some(529), json!({"type": "overloaded_error"}), Failed, Failed),
+        (None, json!({"type": "overloaded_error"}), Failed, Failed),
+        (None, json!({"type": "rate_limit_error"}), Throttled, Throttled),
+        (
+            None,
+            json!({"type": "invalid_request_error", "code": "invalid_api_key"}),
+            Denied,
+            Rejected,
+        ),
+        (None, json!({"code": 429}), Throttled, Throttled),
+        (None, json!({"code": 200}), Failed, Failed),
+    ] {
+        let judge = |ours| {
+            read(status, error.clone())
+                .verdict(Route::Chat, Supplied { credentials: ours, model: ours })
+        };
+        assert_eq!((judge(true), judge(false)), (boards, callers), "{error}");
+    }
+}
+
+#[test]
+fn an_error_is_read_however_it_is_wrapped() {
+    for (body, message, verdict) in [
+        (r#"{"message":"maximum context length is 9"}"#, "maximum context length is 9", Unsuitable),
+        (r#"[{"error":{"message":"API key not valid."}}]"#, "API key not valid.", Denied),
+        (" <html>\n", "<html>", Rejected),
+    ] {
+        let (error, ours) = (
+            ProviderError::read(Some(400), body.as_bytes()),
+            Supplied { credentials: true, model: true },
+        );
+        assert_eq!((error.message(), error.verdict(Route::Chat, ours)), (message, verdict));
+    }
+}
+
+#[test]
+fn a_server_that_lacks_a_lesser_route_is_only_unsuitable() {
+    for (status, code, verdict) in
+        [(404, "", Unsuitable), (501, "", Unsuitable), (400, "model_not_found", Denied)]
+    {
+        let ours = Supplied { credentials: true, model: true };
+        assert_eq!(
+            read(Some(status), json!({"code": code})).verdict(Route::Responses, ours),
+            verdict
+        );
+    }
+}
+
+#[test]
+fn a_hint_is_found_in_the_body_or_in_a_limit_that_is_used_up() {
+    for (error, millis) in [
+        (json!({"details": [{}, {"retryDelay": "1.5s"}], "message": "retry in 9s"}), Some(1500)),
+        (json!({"message": "Please try again in 1m2.5s. Visit"}), Some(62_500)),
+        (json!({"message": "Please try again in 20ms."}), Some(20)),
+        (json!({"message": "Please retry after 6 seconds."}), Some(6000)),
+        (json!({"message": "Please retry in 36.812345678s."}), Some(36_812)),
+        (json!({"message": "Try again in a while"}), None),
+    ] {
+        assert_eq!(
+            read(Some(429), error.clone()).hint().map(|it| it.as_millis()),
+            millis,
+            "{error}"
+        );
+    }
+    let now = humantime::parse_rfc3339("2026-01-01T00:00:00Z").unwrap();
+    for (remaining, seconds) in [
+        (["1", "1"], None),
+        (["0", "1"], Some(360)),
+        (["1", "0"], Some(7)),
+        (["0", "0"], Some(360)),
+    ] {
+        let headers = [
+            ("x-ratelimit-remaining-tokens", remaining[0]),
+            ("x-ratelimit-reset-tokens", "6m0s"),
+            ("anthropic-ratelimit-requests-remaining", remaining[1]),
+            ("anthropic-ratelimit-requests-reset", "2026-01-01T00:00:07Z"),
+        ];
+        let headers = headers
+            .iter()
+            .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
+            .collect();
+        assert_eq!(ProviderError::reset_in(&headers, now), seconds.map(Duration::from_secs));
+    }
+}

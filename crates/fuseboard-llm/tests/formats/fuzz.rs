@@ -1,0 +1,145 @@
+//! Sound input, damaged at random. Nothing may panic, and whatever is written must be valid.
+
+use super::*;
+use fuseboard_llm::ProviderError;
+use proptest::{
+    collection::vec,
+    prelude::*,
+    sample::{Index, select},
+};
+use serde::de::IgnoredAny;
+
+const SPLINTERS: &[&str] = &[
+    "", "\"", "\\", "\\ud83d", "\n", "\r", "\n\n", "data:", "{", "}", "[", "]", ",", "é",
+    "\u{feff}",
+];
+
+fn odd_values() -> Vec<Value> {
+    let words = [
+        "",
+        " ",
+        "user",
+        "assistant",
+        "tool",
+        "system",
+        "text",
+        "thinking",
+        "fuseboard",
+        "data:;base64,",
+    ];
+    let others = [
+        json!(null),
+        json!(true),
+        json!(-1),
+        json!(1e300),
+        json!([]),
+        json!({}),
+        json!([{}]),
+        json!([[]]),
+    ];
+    words.into_iter().map(Value::from).chain(others).collect()
+}
+
+fn requests() -> Vec<(Route, Value)> {
+    let schema = json!({"type": "object", "properties": {"a": {"anyOf": [{"type": "array", "items": {"format": "x"}}]}}});
+    let chat = json!({
+        "model": "m", "stream": true, "stream_options": {"x": 1}, "stop": ["a"], "temperature": 1, "max_tokens": 9999,
+        "tools": [{"type": "function", "function": {"name": "f", "parameters": schema, "strict": true}}],
+        "response_format": {"type": "json_schema", "json_schema": {"schema": schema}},
+        "messages": [
+            {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}]},
+            {"role": "assistant", "tool_calls": [{"id": "é".repeat(30), "function": {"name": "f", "arguments": "{}"}}]},
+            {"role": "tool", "tool_call_id": "é".repeat(30), "content": "b"},
+        ],
+    });
+    let messages = json!({
+        "model": "m", "system": "s", "thinking": {"type": "enabled", "budget_tokens": 9},
+        "tools": [{"name": "f", "input_schema": schema, "strict": true}], "tool_choice": {"type": "tool", "name": "f"},
+        "messages": [
+            {"role": "user", "content": [{"type": "document", "title": "t", "source": {"type": "content", "content": "a"}}]},
+            {"role": "assistant", "content": [{"type": "thinking", "signature": "s"}, {"type": "tool_use", "id": "a", "name": "f", "input": {}}]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a", "content": "b"}]},
+        ],
+    });
+    let responses = json!({"model": "m", "conversation": {"id": "c"}, "input": [{"content": [{"file_id": "f"}]}], "tools": [{}]});
+    vec![(Route::Chat, chat), (Route::Messages, messages), (Route::Responses, responses)]
+}
+
+fn pointers(json: &Value, at: String) -> Vec<String> {
+    let inner: Vec<_> = match json {
+        Value::Array(items) => {
+            items.iter().enumerate().map(|(index, it)| (index.to_string(), it)).collect()
+        }
+        Value::Object(fields) => fields.iter().map(|(name, it)| (name.clone(), it)).collect(),
+        _ => vec![],
+    };
+    inner
+        .into_iter()
+        .flat_map(|(step, it)| pointers(it, format!("{at}/{step}")))
+        .chain([at.clone()])
+        .collect()
+}
+
+fn swap(json: &mut Value, place: Index, value: Value) {
+    *json.pointer_mut(place.get::<String>(&pointers(json, String::new()))).unwrap() = value;
+}
+
+fn splintered(text: String, splinter: Option<(Index, usize, &str)>) -> Vec<u8> {
+    let mut bytes = text.into_bytes();
+    if let Some((place, length, splinter)) = splinter {
+        let start = place.index(bytes.len());
+        bytes.splice(start..bytes.len().min(start + length), splinter.bytes());
+    }
+    bytes
+}
+
+fn splinters() -> impl Strategy<Value = Option<(Index, usize, &'static str)>> {
+    proptest::option::weighted(0.3, (any::<Index>(), 0..4usize, select(SPLINTERS)))
+}
+
+fn is_json(text: &[u8]) -> bool {
+    serde_json::from_slice::<IgnoredAny>(text).is_ok()
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn a_damaged_request_is_refused_or_sent_as_json(
+        (route, mut json) in select(requests()),
+        swaps in vec((any::<Index>(), select(odd_values())), 0..3),
+        splinter in splinters(),
+    ) {
+        swaps.into_iter().for_each(|(place, value)| swap(&mut json, place, value));
+        let Ok(request) = Request::parse(route, splintered(json.to_string(), splinter).into()) else { return Ok(()) };
+        let complaint = ProviderError::read(Some(400), b"signature temperature stream_options max_tokens");
+        for model in [Provider::Azure, Provider::Anthropic, Provider::Gemini].map(model) {
+            let next = |refused: &Exchange| model.concede(&request, refused, &complaint);
+            for (round, exchange) in std::iter::successors(model.prepare(&request).ok(), next).enumerate() {
+                prop_assert!(is_json(&exchange.body) && round <= 4);
+            }
+        }
+    }
+
+    #[test]
+    fn a_damaged_answer_is_refused_or_passed_on_as_json(
+        (route, provider) in select(&PAIRS),
+        swaps in vec((any::<Index>(), select(odd_values())), 0..3),
+        splinter in splinters(),
+        piece in 1..99usize,
+    ) {
+        let stream = sample_stream(provider);
+        let mut events: Value = stream.lines().filter_map(|line| line.strip_prefix("data: ")?.parse::<Value>().ok()).collect();
+        swaps.into_iter().for_each(|(place, value)| swap(&mut events, place, value));
+        let (exchange, events) = (exchange(route, provider, json!({"stream": true})), events.as_array().cloned().unwrap_or_default());
+        let (passed, _) = read_stream(&exchange, &splintered(frames(&events) + "\n", splinter), piece);
+        for frame in passed.replace("\r\n", "\n").replace('\r', "\n").split("\n\n") {
+            let data: String = frame.lines().filter_map(|line| line.strip_prefix("data:")).collect();
+            prop_assert!(["", "[DONE]"].contains(&data.trim()) || is_json(data.as_bytes()), "{frame}");
+        }
+        for event in events {
+            let whole = splintered(event.to_string().replace("delta", "message"), splinter);
+            prop_assert!(exchange.read(&whole.into()).answer.map_or(true, |(_, body)| is_json(&body)));
+        }
+    }
+}
