@@ -61,7 +61,7 @@ class Says:
             {
                 "id": f"call_openai{n}",
                 "type": "function",
-                "function": {"name": name, "arguments": json.dumps(it)},
+                "function": {"name": name, "arguments": json.dumps(it, ensure_ascii=False)},
             }
             for n, (name, it) in enumerate(self.calls)
         ]

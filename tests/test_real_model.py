@@ -1,4 +1,4 @@
-"""The official SDK, through the release binary, to two llama.cpp servers. Run by `scripts/test --model`."""
+"""The official SDKs, through the release binary, to two llama.cpp servers. Run by `scripts/test --model`."""
 
 import json
 import os
@@ -9,6 +9,8 @@ from urllib.request import urlopen
 
 import openai
 import pytest
+from callers import CALLERS
+from stand_ins import Says
 from support import eventually, free_port
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
@@ -58,8 +60,11 @@ defaults: {{breaker: {{open_for: 5s}}}}
 upstreams:
   first: {{api: openai, url: "{llamas[0].url}/v1", model: first}}
   second: {{api: openai, url: "{llamas[1].url}/v1", model: second}}
+  messages: {{api: anthropic, url: "{llamas[1].url}", model: second}}
 agents:
   chat: {{upstreams: [first, second]}}
+  as-chat: {{upstreams: [first], max_tokens: 24}}
+  as-messages: {{upstreams: [messages], max_tokens: 24}}
   geographer:
     upstreams: [first, second]
     prompt: "What is the capital of {{{{ input.country }}}}? Answer in JSON."
@@ -135,3 +140,37 @@ def test_a_model_stage_meets_its_schema_and_keeps_no_cut_answer(board, fuseboard
     with pytest.raises(subprocess.CalledProcessError) as raised:
         fuseboard("send", "cut", *send)
     assert "token limit" in json.loads(raised.value.output)["events"][0]["event"]["error"]
+
+
+@pytest.mark.parametrize("Caller", CALLERS)
+def test_each_sdk_holds_a_conversation_with_each_api(board, Caller):
+    for agent in ["as-chat", "as-messages"]:
+        for streamed in [False, True]:
+            caller = Caller(board, QUESTION[0]["content"])
+            first = caller.ask(agent, streamed, max_tokens=24)
+            caller.messages.append({"role": "user", "content": "Tell me all about it."})
+            second = caller.ask(agent, streamed, max_tokens=3)
+            print(agent, streamed, first, second)
+            assert first.text.strip() and 0 < first.tokens[1] <= 24
+            assert (second.stop, second.tokens[1]) == ("length", 3)
+            assert second.tokens[0] > first.tokens[0] + first.tokens[1]
+    assert board.metric("fuseboard_attempts_total") == board.metric("fuseboard_calls_total") == 8
+
+
+@pytest.mark.parametrize("Caller", CALLERS)
+def test_a_server_accepts_a_tool_loop_in_each_api(board, stand_in, board_over, Caller):
+    caller = Caller(board_over(stand_in("gemini", Says(calls=(("weather", {"city": "Oslo"}),) * 2))))
+    caller.give_results(caller.ask(tools=["weather"]).ids, ["sunny", "cold"])
+    for agent in ["as-chat", "as-messages"]:
+        heir = Caller(board)
+        heir.messages = list(caller.messages)
+        assert heir.ask(agent, tools=["weather"], max_tokens=5).tokens[1] > 0
+
+
+def test_responses_and_counts_reach_a_real_server(board):
+    ask = {"model": "as-chat", "input": QUESTION[0]["content"], "temperature": 0}
+    assert "Paris" in board.openai.responses.create(**ask).output_text
+    *_, last = board.openai.responses.create(**ask, stream=True)
+    assert "Paris" in last.response.output_text
+    counted = board.anthropic.messages.count_tokens(model="as-messages", messages=QUESTION).input_tokens
+    assert board.metric("fuseboard_tokens_total", kind="input") == 2 * counted

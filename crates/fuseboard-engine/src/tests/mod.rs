@@ -4,6 +4,7 @@ mod calls;
 mod healing;
 mod last_resorts;
 mod line;
+mod models;
 mod pipelines;
 mod prompts;
 mod store;

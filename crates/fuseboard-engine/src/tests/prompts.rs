@@ -128,3 +128,41 @@ async fn the_request_has_the_agents_settings_and_bytes_that_are_not_text_make_no
     assert!(line.ended(&line.send("a b").await).await.error.unwrap().starts_with("a: status 422"));
     assert!(second.take().is_empty());
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_model_that_cannot_take_a_stages_request_is_passed_over_with_nothing_sent() {
+    let (first, second) = (Service::new(), Service::new());
+    second.set(Some(says("{}", "stop")));
+    let line = Line::start(&[&first, &second], &|plan, pipeline| {
+        plan.upstreams[0].api = Api::Model(Provider::Anthropic);
+        plan.upstreams[1].api = Api::Model(Provider::OpenAi);
+        plan.agents[0].prompting.output_schema = OutputSchema::new(json!({"type": "object"})).ok();
+        pipeline.stages.truncate(1);
+        pipeline.stages[0].agent = "agent".into();
+    })
+    .await;
+    assert_eq!(line.ended(&line.send("a b").await).await.state, "done");
+    assert_eq!((first.take().len(), second.take().len()), (0, 1));
+}
+
+#[test]
+fn a_file_is_attached_if_it_is_the_input_or_the_prompt_prints_it() {
+    let body =
+        |bytes: &'static str| fuseboard_store::Body { bytes: bytes.into(), ..Default::default() };
+    let earlier = [("event".into(), body("%PDF-1.7"))].into();
+    for (template, input, files) in [
+        ("{{ input }}", "text", 0),
+        ("{{ input }} {{ event }} {{ event }}", "text", 1),
+        ("Read it.", "GIF89a", 1),
+        ("{{ event }}", "GIF89a", 2),
+    ] {
+        let prompting =
+            Prompting { template: Template::new(template.into()).ok(), ..Prompting::default() };
+        let request = prompting.request("m", &body(input), &earlier, 1000).unwrap();
+        assert_eq!(
+            str::from_utf8(request.body()).unwrap().matches(";base64,").count(),
+            files,
+            "{template}"
+        );
+    }
+}

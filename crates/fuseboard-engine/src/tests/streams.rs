@@ -138,6 +138,19 @@ async fn a_slow_reader_is_not_held_against_the_upstream() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_live_stream_is_read_only_as_fast_as_its_caller_reads() {
+    let chunks = [vec![(0, TEXT); 500], vec![(0, STOP), (0, DONE)]].concat();
+    let rig = models(vec![events(&chunks)], |_| {});
+    let Ok((_, answer)) = rig.reply(chat()).await.result else { panic!() };
+    let Body::Live(rest) = answer.into_body() else { panic!() };
+    sleep(SECOND * 2).await;
+    assert_eq!(rig.attempts("success"), 0);
+    let pieces: Vec<_> = rest.map(|piece| piece.unwrap().len()).collect().await;
+    assert!(pieces.iter().all(|&length| length < 4096));
+    assert_eq!(rig.attempts("success"), 1);
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_complete_stream_is_cached_and_a_cut_one_is_not() {
     let rig = models(vec![good(), events(&[(0, TEXT), (1, "RESET")])], |plan| {
         plan.agents[0].upstreams.truncate(1);

@@ -44,7 +44,7 @@ pub struct File {
     pub defaults: Option<Upstream>,
     /// The things that can fail, by name.
     pub upstreams: Option<Entries<Upstream>>,
-    /// The names that callers use.
+    /// The names that callers use. A model agent's may end in `*`, to match by prefix.
     pub agents: Option<Entries<Agent>>,
     /// Stored events go through agents, one stage after another.
     pub pipelines: Option<Entries<Pipeline>>,
@@ -54,16 +54,16 @@ pub struct File {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Upstream {
-    /// `http` for a service, `openai` for a model. Default: http.
+    /// `http` for a service, or the API that a model speaks. Default: http.
     #[serde(default, deserialize_with = "not_blank")]
     pub api: Option<Field<Api>>,
-    /// For a model, the base URL as its maker's SDK takes it. Default for `openai`: OpenAI's.
+    /// For a model, the base URL as its maker's SDK takes it. Default: the maker's.
     #[serde(default, deserialize_with = "not_blank")]
     pub url: Option<Field<Url>>,
     /// The model to ask for. Left out, the caller's `model` is passed on.
     #[serde(default, deserialize_with = "not_blank")]
     pub model: Option<Field<Text>>,
-    /// Sent as `Authorization: Bearer`, in place of the caller's credentials.
+    /// Sent as `Authorization: Bearer` or where the provider takes it, in place of the caller's.
     #[serde(default, deserialize_with = "not_blank")]
     pub api_key: Option<Field<Key>>,
     /// Set on every request.

@@ -9,7 +9,7 @@ upstreams:
     timeout: 10s                        # one attempt; a hang is noticed no sooner
     breaker: {consecutive_failures: 3, open_for: 30s}
   gpt-4o:
-    api: openai
+    api: openai                         # or azure, anthropic, gemini
     model: gpt-4o
     api_key: ${OPENAI_API_KEY:-unset}   # without this line, the caller's own key is passed on
     timeout: 20s                        # raise it for long answers

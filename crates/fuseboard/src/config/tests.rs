@@ -171,6 +171,24 @@ fn a_mistake_is_reported_with_its_place_and_its_cause() {
             with_agent("{upstreams: [u], fallback: {queue: true}}\npipelines: {a: {stages: [a]}}"),
             "5:13: the agent \"a\" queues its calls",
         ),
+        (
+            with_upstream("api: azure").replace("url: http://h", ""),
+            "2:3: \"u\" needs a `url`, such",
+        ),
+        (
+            with_upstream("api: anthropic").replace("//h", "//h/v1/messages/"),
+            "3:10: url: give the base URL, without /messages",
+        ),
+        (with_agent("upstreams: [model]").replace("a:", "a*b:"), "3:3: `*` may only end a name"),
+        (with_agent("upstreams: [u]").replace("a:", "a*:"), "3:3: `*` is for an agent whose"),
+        (
+            with_agent("{upstreams: [model], fallback: {queue: true}}").replace("a:", "a*:"),
+            "3:3: an agent with `*` in its name cannot `queue`",
+        ),
+        (
+            with_agent("upstreams: [model]\npipelines: {p: {stages: [a*]}}").replace("a:", "a*:"),
+            "5:26: a stage has no caller to name its model",
+        ),
         (String::new(), "1:1: there are no `agents`"),
     ] {
         let error = load(&text).err().unwrap_or_default();

@@ -11,16 +11,16 @@ fn page(name: &str) -> String {
 #[test]
 fn every_config_shown_is_valid() {
     let folder = tempfile::tempdir().unwrap();
-    let pages =
-        ["README.md", "docs/config.md", "docs/calls.md", "docs/pipelines.md", "docs/operating.md"]
-            .map(page)
-            .concat();
+    let docs = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../docs")).unwrap();
+    let pages = docs.filter_map(|entry| fs::read_to_string(entry.unwrap().path()).ok());
+    let pages = pages.collect::<String>() + &page("README.md");
     let configs: Vec<_> =
         pages.split("```yaml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     assert!(configs.len() >= 2);
     for config in configs {
         fs::write(folder.path().join("fuseboard.yaml"), config).unwrap();
-        let variables = ["OPENAI_API_KEY", "BILLING_KEY", "ADMIN_KEY"].map(|name| (name, name));
+        let variables = ["OPENAI_API", "ANTHROPIC_API", "GEMINI_API", "BILLING", "ADMIN"]
+            .map(|name| (format!("{name}_KEY"), name));
         let (status, said) = run(fuseboard(folder.path()).envs(variables).arg("check"));
         assert!(status == 0 && !said.contains("warning"), "{said}\n{config}");
     }
