@@ -5,10 +5,12 @@ import socket
 import struct
 import threading
 from dataclasses import dataclass, field
+from functools import partial
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from request_types import check_chat, check_gemini, check_messages
 
+dumps = partial(json.dumps, ensure_ascii=False)
 APIS = ["openai", "anthropic", "gemini"]
 SIGNATURE = "c2lnbmVk"
 # Parts of a reply that are not text. A threading.Event is a pause until it is set.
@@ -29,13 +31,13 @@ def stream(*parts):
 
 
 def error(status, headers=None, /, **fields):
-    body = json.dumps({"error": {"message": "theirs", **fields}})
+    body = dumps({"error": {"message": "theirs", **fields}})
     return Reply(status, [body], {"content-type": "application/json", **(headers or {})})
 
 
 def frame(event):
     name = f"event: {event['type']}\n" if "type" in event else ""
-    return f"{name}data: {json.dumps(event)}\n\n"
+    return f"{name}data: {dumps(event)}\n\n"
 
 
 @dataclass
@@ -49,7 +51,7 @@ class Says:
 
     def reply(self, api, streamed):
         whole, _ = getattr(self, api)()
-        return stream(*self.frames(api)) if streamed else Reply(200, [json.dumps(whole)])
+        return stream(*self.frames(api)) if streamed else Reply(200, [dumps(whole)])
 
     def frames(self, api):
         """The first is a preamble. The second, or the third for Anthropic, is the first content."""
@@ -61,7 +63,7 @@ class Says:
             {
                 "id": f"call_openai{n}",
                 "type": "function",
-                "function": {"name": name, "arguments": json.dumps(it, ensure_ascii=False)},
+                "function": {"name": name, "arguments": dumps(it)},
             }
             for n, (name, it) in enumerate(self.calls)
         ]
@@ -89,7 +91,7 @@ class Says:
             deltas = [{"type": "text_delta", "text": letter} for letter in self.text]
             blocks.append(({"type": "text", "text": ""}, {"text": self.text}, deltas))
         for index, (name, arguments) in enumerate(self.calls):
-            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in json.dumps(arguments)]
+            deltas = [{"type": "input_json_delta", "partial_json": piece} for piece in dumps(arguments)]
             empty = {"type": "tool_use", "id": f"toolu_anthropic{index}", "name": name, "input": {}}
             blocks.append((empty, {"input": arguments}, deltas))
         stop = {"stop_reason": "refusal" if self.blocked else "tool_use" if self.calls else "end_turn"}
