@@ -29,6 +29,10 @@ def peak_mib(pid: int) -> float:
     return number(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text()) / 1024
 
 
+def written_bytes(pid: int) -> int:
+    return number(r"\nwrite_bytes: (\d+)", Path(f"/proc/{pid}/io").read_text())
+
+
 def number(pattern: str, text: str) -> int:
     if not (found := re.search(pattern, text)):
         raise SystemExit(f"no match for {pattern} in:\n{text}")

@@ -10,9 +10,11 @@ from pathlib import Path
 from statistics import median
 from urllib.request import Request, urlopen
 
-from harness import arguments, cpu_seconds, free_ports, nginx, number, peak_mib, running, serve
+from harness import arguments, cpu_seconds, free_ports, nginx, number, peak_mib, running, serve, written_bytes
 
 CONNECTIONS = 64
+# 240 tokens in and 90 out, at the listed price of gpt-4o.
+DOLLARS_A_CALL = 0.0015
 HEADERS = {"content-type": "application/json", "authorization": "Bearer caller-key"}
 MESSAGES = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Summarise this. " * 57}]
 REQUEST = json.dumps({"model": "chat", "messages": MESSAGES})
@@ -36,7 +38,7 @@ def fuseboard(binary: Path, folder: Path, port: int, admin: int, upstream: int) 
     settings = {
         "keys": {"bench": "caller-key"},
         "upstreams": {"model": model},
-        "agents": {"chat": {"upstreams": ["model"]}},
+        "agents": {"chat": {"upstreams": ["model"], "budget": {"usd": 100_000}}},
     }
     return serve(binary, folder, port, admin, settings)
 
@@ -102,7 +104,12 @@ def main() -> None:
             judged = number(r'attempts_total\{.*verdict="success"\} (\d+)', metrics.read().decode())
         if judged < proxies[1].calls:
             raise SystemExit(f"only {judged} of {proxies[1].calls} calls were judged a success")
+        with urlopen(f"http://127.0.0.1:{admin}/api/budgets") as budgets:
+            spent = json.load(budgets)[0]["spent_usd"]
+        if abs(spent / DOLLARS_A_CALL / judged - 1) > 0.01:
+            raise SystemExit(f"{judged} calls were billed ${spent}")
         print_table(proxies)
+        print(f"\nFuseboard wrote {written_bytes(proxies[1].pid) / judged:.1f} bytes to disk for each call.")
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ import subprocess
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from urllib.request import urlopen
+from urllib.request import Request, urlopen
 
 import anthropic
 import openai
@@ -23,6 +23,7 @@ class Board:
     calls: str
     admin: str
     log: Path
+    process: subprocess.Popen
 
     @cached_property
     def openai(self):
@@ -32,10 +33,30 @@ class Board:
     def anthropic(self):
         return anthropic.Anthropic(base_url=self.calls, api_key="caller-key")
 
+    def get(self, path):
+        return self.post(path, None)
+
+    def post(self, path, text, headers=None):
+        url = (self.admin if path.startswith("/api/") else self.calls) + path
+        body = None if text is None else text.encode()
+        with urlopen(Request(url, body, {"x-api-key": "caller-key", **(headers or {})})) as answer:
+            return json.load(answer)
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(30) == 0
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def metrics(self):
+        with urlopen(f"{self.admin}/metrics") as page:
+            return page.read().decode()
+
     def metric(self, name, **labels):
         """The sum of the series that have these labels."""
-        with urlopen(f"{self.admin}/metrics") as page:
-            lines = [line for line in page.read().decode().splitlines() if line.startswith(name + "{")]
+        lines = [line for line in self.metrics().splitlines() if line.startswith(name + "{")]
         wanted = [f'{label}="{value}"' for label, value in labels.items()]
         return sum(float(line.split()[-1]) for line in lines if all(label in line for label in wanted))
 
@@ -50,15 +71,18 @@ def fuseboard(tmp_path):
 def start_board(tmp_path):
     processes = []
 
-    def start(config):
+    def start(config, env=None):
         (tmp_path / "fuseboard.yaml").write_text(f"listen: 127.0.0.1:0\nadmin: 127.0.0.1:0\n{config}")
         log = tmp_path / "board.log"
+        own = {name: value for name, value in os.environ.items() if not name.startswith("OTEL_")}
         with log.open("w") as stderr:
-            processes.append(subprocess.Popen([BINARY, "serve"], cwd=tmp_path, stderr=stderr))
+            processes.append(
+                subprocess.Popen([BINARY, "serve"], cwd=tmp_path, stderr=stderr, env=own | (env or {}))
+            )
         eventually(lambda: log.read_text().endswith("\n"))
         addresses = re.findall(r"http://[\d.:]+", log.read_text())
         assert len(addresses) == 2, log.read_text()
-        return Board(*addresses, log)
+        return Board(*addresses, log, processes[-1])
 
     yield start
     for process in processes:
@@ -84,16 +108,19 @@ def stand_in():
 def board_over(start_board):
     """A board whose agent `chat` goes through the stand-ins in order. They are `m0`, `m1` and so on."""
 
-    def start(*providers, agent=None, defaults=None, more=""):
+    def start(*providers, agent=None, defaults=None, more="", env=None):
         upstreams = {f"m{index}": provider.settings for index, provider in enumerate(providers)}
         quick = {"retry": {"attempts": 2, "delay": "1ms"}, "breaker": {"consecutive_failures": 2}}
         alone = {name: {"upstreams": [name]} for name in upstreams}
-        return start_board(f"""
+        return start_board(
+            f"""
 keys: {{tests: caller-key}}
 defaults: {json.dumps(quick | (defaults or {}))}
 upstreams: {json.dumps(upstreams)}
 agents: {json.dumps({"chat": {"upstreams": list(upstreams), **(agent or {})}, "gpt-*": alone["m0"], **alone})}
 {more}
-""")
+""",
+            env,
+        )
 
     return start

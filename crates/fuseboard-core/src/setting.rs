@@ -53,7 +53,8 @@ impl Share {
         whole.saturating_mul(self.basis_points.into()) / 10_000
     }
 
-    pub(crate) fn fraction(self) -> f64 {
+    /// 0.5 for 50%.
+    pub fn fraction(self) -> f64 {
         f64::from(self.basis_points) / 10_000.0
     }
 }

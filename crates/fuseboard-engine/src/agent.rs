@@ -2,8 +2,10 @@ use crate::{
     Call, Payload, Upstream,
     call::Cache,
     headers::{API_KEYS, is_credential},
-    metrics::{AgentMetrics, TokenMetrics},
+    metrics::{AgentMetrics, ModelMetrics},
+    money::{Account, BudgetStatus},
     plan::AgentPlan,
+    trace::Tracer,
 };
 use fuseboard_llm::{Exchange, Request, Route};
 use fuseboard_store::{Bodies, Body};
@@ -16,7 +18,10 @@ pub struct Agent {
     pub(crate) cache: Arc<Cache>,
     pub(crate) metrics: AgentMetrics,
     /// One for each upstream, if they are models.
-    pub(crate) tokens: Vec<Arc<TokenMetrics>>,
+    pub(crate) models: Vec<ModelMetrics>,
+    /// Set if they are models.
+    pub(crate) account: Option<Arc<Account>>,
+    pub(crate) tracer: Tracer,
 }
 
 impl Agent {
@@ -27,6 +32,10 @@ impl Agent {
     /// What a name must begin with, if this agent takes more than one.
     pub fn prefix(&self) -> Option<&str> {
         self.name().strip_suffix('*')
+    }
+
+    pub fn budget(&self) -> Option<BudgetStatus> {
+        self.account.as_ref()?.status(self.tracer.clock.now())
     }
 
     /// What a model agent is asked in a provider's API.

@@ -1,9 +1,11 @@
 use crate::{
-    Agent, Upstream,
+    Agent, Clock, Upstream,
     call::Cache,
-    metrics::{Metrics, render_events},
+    metrics::{Metrics, Readings},
+    money::{Account, Counter},
     pipeline::Overview,
     plan::{Plan, UpstreamPlan},
+    trace::Tracer,
     upstream::{Dial, Network},
 };
 use fuseboard_core::InvalidSetting;
@@ -13,7 +15,10 @@ use std::{collections::BTreeMap, io, sync::Arc};
 pub struct Board {
     upstreams: Vec<Arc<Upstream>>,
     agents: BTreeMap<String, Arc<Agent>>,
-    metrics: Metrics,
+    pub(crate) metrics: Metrics,
+    pub(crate) counter: Arc<Counter>,
+    pub(crate) tracer: Tracer,
+    pub clock: Clock,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -29,13 +34,14 @@ pub enum StartError {
 }
 
 impl Board {
-    pub fn new(plan: Plan) -> Result<Self, StartError> {
+    pub fn new(plan: Plan, tracer: Tracer) -> Result<Self, StartError> {
         let network = Network::new(&plan.upstreams).map_err(StartError::Roots)?;
-        Self::with_dial(plan, |upstream| network.dial(upstream))
+        Self::with_dial(plan, tracer, |upstream| network.dial(upstream))
     }
 
     pub(crate) fn with_dial(
         plan: Plan,
+        tracer: Tracer,
         dial: impl Fn(&UpstreamPlan) -> Dial,
     ) -> Result<Self, StartError> {
         let metrics = Metrics::new()?;
@@ -51,20 +57,33 @@ impl Board {
             )?));
         }
         let cache = Arc::new(Cache::new(plan.max_cache));
+        let counter = Arc::<Counter>::default();
         let agents = plan.agents.into_iter().map(|plan| {
             let upstreams: Vec<Arc<Upstream>> =
                 plan.upstreams.iter().filter_map(|&index| upstreams.get(index).cloned()).collect();
             let models = upstreams.iter().filter(|upstream| upstream.model.is_some());
+            let names: Vec<String> = upstreams.iter().map(|it| it.name().into()).collect();
+            let account =
+                || Account::new(&plan.name, names.clone(), plan.budget, counter.clone()).into();
             let agent = Agent {
-                tokens: models.map(|it| metrics.of_model(&plan.name, it.name()).into()).collect(),
+                account: models.clone().next().map(|_| account()),
+                models: models.map(|it| metrics.of_model(&plan.name, it.name())).collect(),
                 upstreams,
                 cache: cache.clone(),
-                metrics: metrics.of_agent(&plan.name),
+                metrics: metrics.of_agent(&plan.name, &names),
+                tracer: tracer.clone(),
                 plan,
             };
             (agent.name().to_owned(), Arc::new(agent))
         });
-        Ok(Self { agents: agents.collect(), upstreams, metrics })
+        Ok(Self {
+            agents: agents.collect(),
+            upstreams,
+            metrics,
+            counter,
+            clock: tracer.clock,
+            tracer,
+        })
     }
 
     /// The agent of this name, or else the one with the longest prefix that matches it.
@@ -85,8 +104,10 @@ impl Board {
 
     /// Prometheus's text format.
     pub fn metrics(&self, pipelines: &[Overview], store_is_up: bool) -> prometheus::Result<String> {
-        let breakers =
-            self.upstreams.iter().map(|upstream| (upstream.name(), upstream.breaker().state()));
-        Ok(self.metrics.render(breakers)? + &render_events(pipelines, store_is_up)?)
+        let readings = Readings::new();
+        readings.breakers(&self.upstreams)?;
+        readings.money(&self.agents().collect::<Vec<_>>(), self.clock.now())?;
+        readings.events(pipelines, store_is_up)?;
+        Ok(self.metrics.render()? + &readings.render()?)
     }
 }

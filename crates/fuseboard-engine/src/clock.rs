@@ -1,5 +1,5 @@
 use fuseboard_store::Millis;
-use std::time::{Duration, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use tokio::time::Instant;
 
 /// The time that is stored with events. It never runs backwards within a process.
@@ -20,7 +20,7 @@ impl Clock {
         Self { origin, started: Instant::now(), follows_system: false }
     }
 
-    pub(crate) fn now(&self) -> Millis {
+    pub fn now(&self) -> Millis {
         let steady = self.origin + millis(self.started.elapsed());
         // The steady clock stands still while a machine sleeps.
         if self.follows_system { steady.max(system_time()) } else { steady }
@@ -28,6 +28,13 @@ impl Clock {
 
     pub(crate) fn at(&self, instant: Instant) -> Millis {
         self.now() - millis(instant.elapsed())
+    }
+
+    /// Finer than a millisecond, for spans.
+    pub(crate) fn time_of(&self, instant: Instant) -> SystemTime {
+        let steady = time(self.origin) + self.started.elapsed();
+        let now = if self.follows_system { steady.max(SystemTime::now()) } else { steady };
+        now - instant.elapsed()
     }
 }
 
@@ -37,4 +44,12 @@ fn system_time() -> Millis {
 
 pub(crate) fn millis(duration: Duration) -> Millis {
     duration.as_millis().try_into().unwrap_or(Millis::MAX)
+}
+
+pub(crate) fn time(at: Millis) -> SystemTime {
+    UNIX_EPOCH + Duration::from_millis(at.unsigned_abs())
+}
+
+pub fn timestamp(at: Millis) -> String {
+    humantime::format_rfc3339_millis(time(at)).to_string()
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 pub enum Code {
     CircuitOpen,
     Overloaded,
+    BudgetExceeded,
     Timeout,
     Unreachable,
     BadRequest,
@@ -33,6 +34,7 @@ impl Code {
         match self {
             Self::CircuitOpen => ("circuit_open", StatusCode::SERVICE_UNAVAILABLE),
             Self::Overloaded => ("overloaded", StatusCode::SERVICE_UNAVAILABLE),
+            Self::BudgetExceeded => ("budget_exceeded", StatusCode::TOO_MANY_REQUESTS),
             Self::Timeout => ("timeout", StatusCode::GATEWAY_TIMEOUT),
             Self::Unreachable => ("unreachable", StatusCode::BAD_GATEWAY),
             Self::BadRequest => ("bad_request", StatusCode::BAD_REQUEST),

@@ -10,6 +10,7 @@ pub const ERROR: HeaderName = HeaderName::from_static("fuseboard-error");
 pub const EVENT_ID: HeaderName = HeaderName::from_static("fuseboard-event-id");
 pub const REPEAT: HeaderName = HeaderName::from_static("fuseboard-repeat");
 pub const TRACEPARENT: HeaderName = HeaderName::from_static("traceparent");
+pub const TRACESTATE: HeaderName = HeaderName::from_static("tracestate");
 pub const META_PREFIX: &str = "fuseboard-meta-";
 
 /// The headers that carry an API key. A configured key replaces all of the caller's.

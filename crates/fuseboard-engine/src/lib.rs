@@ -3,6 +3,7 @@
 #![doc(hidden)]
 
 mod agent;
+pub mod alerts;
 mod board;
 pub mod body;
 mod call;
@@ -10,17 +11,19 @@ mod clock;
 mod error;
 pub mod headers;
 mod metrics;
+pub mod money;
 pub mod pipeline;
 pub mod plan;
 pub mod prompt;
 #[cfg(test)]
 mod tests;
+pub mod trace;
 mod upstream;
 
 pub use agent::Agent;
 pub use board::{Board, StartError};
 pub use call::{Body, Call, Payload, Reply, Source};
-pub use clock::Clock;
+pub use clock::{Clock, timestamp};
 pub use error::{Code, Error};
 pub use upstream::{Health, Upstream};
 

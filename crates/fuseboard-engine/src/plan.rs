@@ -1,10 +1,14 @@
 //! What a board is built from: a config that has been checked, with every default filled in.
 //! Types that hold credentials have no `Debug`.
 
-use crate::prompt::Prompting;
+use crate::{
+    money::{Budget, Rates},
+    prompt::Prompting,
+};
 use bytes::Bytes;
 use fuseboard_core::{Verdict, breaker, bulkhead, retry};
 use fuseboard_llm::Provider;
+use fuseboard_store::Usd;
 use http::{HeaderMap, Response, StatusCode, Uri};
 use std::time::Duration;
 
@@ -27,6 +31,8 @@ pub struct UpstreamPlan {
     /// Absolute, and `http` or `https`.
     pub url: Uri,
     pub model: Option<String>,
+    /// In place of the listed price.
+    pub price: Option<Rates>,
     /// Set on every request. The API key is among them.
     pub headers: HeaderMap,
     pub timeouts: Timeouts,
@@ -60,6 +66,7 @@ pub struct AgentPlan {
     /// The last resort `queue`, which needs a pipeline of the same name.
     pub queue: bool,
     pub prompting: Prompting,
+    pub budget: Option<Budget>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,6 +92,7 @@ pub struct PipelinePlan {
     pub redrive: Option<Redrive>,
     pub max_age: Duration,
     pub keep_done: Duration,
+    pub max_cost: Option<Usd>,
 }
 
 #[derive(Clone, Debug)]
@@ -126,6 +134,7 @@ impl PipelinePlan {
             redrive: Some(Redrive::DEFAULT),
             max_age,
             keep_done,
+            max_cost: None,
         }
     }
 }

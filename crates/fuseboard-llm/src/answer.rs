@@ -1,27 +1,13 @@
 //! An answer in no API's terms: what the readers of answers produce, whole or frame by frame.
 
-use crate::{NoAnswer, anthropic, gemini, json::string, openai};
+use crate::{
+    NoAnswer, Report, anthropic, gemini,
+    json::{Field, string},
+    openai,
+    report::note,
+};
 use fuseboard_core::Verdict;
 use serde_json::value::RawValue;
-
-/// Tokens, as the upstream reported them.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Usage {
-    /// With those read from and written to the cache.
-    pub input: u64,
-    pub cache_read: u64,
-    pub cache_write: u64,
-    /// With those spent on reasoning.
-    pub output: u64,
-    pub reasoning: u64,
-}
-
-/// A count that does not fit is nonsense, and makes the whole report unreadable.
-pub(crate) type Count = Option<u32>;
-
-pub(crate) fn tokens(count: Count) -> u64 {
-    count.unwrap_or(0).into()
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Stop {
@@ -47,7 +33,7 @@ pub(crate) enum Event {
 /// What has been read of an answer.
 #[derive(Default)]
 pub(crate) struct Heard {
-    pub(crate) usage: Option<Usage>,
+    pub(crate) report: Report,
     pub(crate) stop: Option<Stop>,
     /// `None` within one API, where the content need not be decoded.
     pub(crate) content: Option<Content>,
@@ -83,6 +69,17 @@ pub(crate) enum Reader {
 }
 
 impl Heard {
+    pub(crate) fn identify(&mut self, id: Field, model: Field) {
+        if self.report.model.is_empty() {
+            note(&mut self.report.id, id);
+            note(&mut self.report.model, model);
+        }
+        if let Some(content) = &mut self.content {
+            content.id = content.id.take().or_else(|| string(id));
+            content.model = content.model.take().or_else(|| string(model));
+        }
+    }
+
     /// A block stands, whatever reason is given after it.
     pub(crate) fn stopped(&mut self, stop: Stop) {
         if self.stop != Some(Stop::Blocked) {
@@ -96,11 +93,6 @@ impl Heard {
 }
 
 impl Content {
-    pub(crate) fn identify(&mut self, id: Option<&RawValue>, model: Option<&RawValue>) {
-        self.id = self.id.take().or_else(|| string(id));
-        self.model = self.model.take().or_else(|| string(model));
-    }
-
     /// Adds a field's text, if it has any.
     pub(crate) fn add(
         &mut self,

@@ -26,7 +26,7 @@ impl Concessions {
     pub(crate) fn offers(self, complaint: &str, limit: Option<u64>) -> impl Iterator<Item = Self> {
         let complaint = complaint.to_lowercase();
         let names = |words: &[&str]| words.iter().any(|word| complaint.contains(word));
-        let asked = limit.unwrap_or(crate::anthropic::DEFAULT_LIMIT);
+        let asked = limit.unwrap_or(crate::DEFAULT_LIMIT);
         let numbers = complaint.split(|it: char| !it.is_ascii_digit()).flat_map(str::parse::<u64>);
         let lower = numbers.filter(|number| (SAFE_LIMIT..asked).contains(number)).max();
         let is_too_high = names(LIMIT) && asked > SAFE_LIMIT && self.limit.is_none();

@@ -1,7 +1,7 @@
 //! One request as one upstream is to get it, and the way back for its answer.
 
 use crate::{
-    NoAnswer, Provider, ProviderError, Route, Stream, Usage,
+    NoAnswer, Provider, ProviderError, Report, Route, Stream,
     answer::{Content, Heard, Reader},
     anthropic,
     concession::Concessions,
@@ -40,7 +40,7 @@ pub(crate) enum Way {
 
 pub struct Reading {
     /// An upstream may charge for what is no answer.
-    pub usage: Option<Usage>,
+    pub report: Report,
     /// In the caller's API.
     pub answer: Result<(Verdict, Bytes), NoAnswer>,
 }
@@ -107,7 +107,8 @@ impl Exchange {
             Some(translation) => translation.whole(&mut heard),
             None => Ok(body.clone()),
         });
-        Reading { usage: heard.usage, answer: answer.map(|body| (heard.verdict(), body)) }
+        heard.report.is_whole = true;
+        Reading { report: heard.report, answer: answer.map(|body| (heard.verdict(), body)) }
     }
 
     /// `max_held` limits one frame, and what a translation keeps from frame to frame.

@@ -19,22 +19,27 @@ mod memory;
 mod model;
 mod openai;
 pub mod own;
+mod report;
 mod request;
 mod sse;
 mod stream;
+pub mod transcript;
 mod translation;
 
-pub use answer::Usage;
 pub use endpoint::{Provider, Route};
 pub use error::{ProviderError, verdict_of_status};
 pub use exchange::{Exchange, Reading};
 pub use memory::Memory;
 pub use model::Model;
 pub use openai::{Text, text_of};
+pub use report::{Report, Usage};
 pub use request::Request;
 pub use stream::{Step, Stream};
 
 use bytes::Bytes;
+
+/// On output tokens, where there must be one and nobody has named any.
+pub const DEFAULT_LIMIT: u64 = 16_384;
 
 /// Which parts of a request came from the board's config, and so are not the caller's fault.
 #[derive(Clone, Copy, Debug, Default)]

@@ -1,9 +1,10 @@
 //! A caller's request, kept as its bytes. Only its outline is checked; the rest is the upstream's to judge.
 
 use crate::{
-    Route,
+    DEFAULT_LIMIT, Route,
     json::{Node, Object, Read},
     openai,
+    report::BYTES_A_TOKEN,
 };
 use bytes::Bytes;
 use std::{borrow::Cow, ops::Range};
@@ -23,6 +24,7 @@ pub struct Request {
     limit: Option<u64>,
     /// Set only if the caller named no limit.
     pub(crate) default_limit: Option<u64>,
+    choices: u64,
     state: Option<Vec<String>>,
     pub(crate) query: Option<String>,
 }
@@ -67,6 +69,7 @@ impl Request {
             stream: fields.read("stream", Node::flag)?.unwrap_or(false) && route.generates(),
             limit,
             default_limit: None,
+            choices: fields.get("n").and_then(|n| n.count().ok()).unwrap_or(1).max(1),
             state: if route == Route::Responses { openai::state_of(fields)? } else { None },
             query: None,
         })
@@ -110,6 +113,12 @@ impl Request {
         self.limit.or(self.default_limit).filter(|&tokens| tokens != u64::MAX)
     }
 
+    /// The most output tokens that it can be billed for. With no limit, that is a guess.
+    pub fn most_output(&self) -> u64 {
+        let each = self.limit().unwrap_or(DEFAULT_LIMIT);
+        if self.route.generates() { each.saturating_mul(self.choices) } else { 0 }
+    }
+
     /// Set if it depends on something that one upstream holds, to the ids that may show which.
     pub fn state(&self) -> Option<&[String]> {
         self.state.as_deref()
@@ -129,7 +138,7 @@ impl Request {
                 attached += IMAGE.max(if is_pdf { string.len() / PDF_BYTES_A_TOKEN } else { 0 });
             }
         }
-        (text.div_ceil(4) + attached) as u64
+        (text.div_ceil(BYTES_A_TOKEN) + attached) as u64
     }
 
     /// Runs a reader over the whole request, and names the field if it has a problem.

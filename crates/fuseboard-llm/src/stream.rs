@@ -2,7 +2,7 @@
 //! always follow them.
 
 use crate::{
-    NoAnswer, ProviderError, Usage,
+    NoAnswer, ProviderError, Report,
     answer::{Frame, Heard, Reader},
     sse,
     translation::Translation,
@@ -41,9 +41,8 @@ impl Stream {
         Self { frames: sse::Frames::default(), max_held, reader, heard, translation, hides_usage }
     }
 
-    /// As far as the upstream has reported it.
-    pub fn usage(&self) -> Option<Usage> {
-        self.heard.usage
+    pub fn report(&self) -> &Report {
+        &self.heard.report
     }
 
     /// Takes the next bytes, split anywhere. Not to be called after a step with an end.
@@ -104,6 +103,7 @@ impl Stream {
     }
 
     fn finish(&mut self, written: &mut Vec<u8>) -> Result<Verdict, NoAnswer> {
+        self.heard.report.is_whole = true;
         if let Some(translation) = &mut self.translation {
             translation.finish(&mut self.heard, written)?;
         }

@@ -121,7 +121,8 @@ impl Translation {
 
     /// Returns the indexes of the calls that have changed.
     fn take(&mut self, heard: &mut Heard) -> Vec<usize> {
-        (self.answer.stop, self.answer.usage) = (heard.stop.unwrap_or_default(), heard.usage);
+        (self.answer.stop, self.answer.usage) =
+            (heard.stop.unwrap_or_default(), heard.report.usage);
         let Some(content) = &mut heard.content else { return Vec::new() };
         if !self.writer.has_begun() {
             content.id.iter().for_each(|id| self.answer.id.clone_from(id));

@@ -1,10 +1,12 @@
 //! Writes.
 
-use crate::{Bodies, Event, Lane, Millis, Queue, State};
+use crate::{Bodies, Cost, Event, Lane, Millis, Queue, State};
 
 /// Applied in the order of its fields, so a claim can take what the same batch brought.
 #[derive(Debug, Default)]
 pub struct Batch {
+    /// Added to the cost of the event with each id, whatever its version.
+    pub charges: Vec<(String, Cost)>,
     pub moves: Vec<Move>,
     pub accept: Vec<NewEvent>,
     /// No event is accepted that would take the unfinished ones' sizes past this.

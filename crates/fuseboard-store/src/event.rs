@@ -1,3 +1,4 @@
+use crate::Cost;
 use bytes::Bytes;
 use std::collections::BTreeMap;
 
@@ -39,6 +40,8 @@ pub struct Event {
     pub position: i64,
     /// Set by the store.
     pub version: i64,
+    /// Set by the store: the sum of its charges.
+    pub cost: Cost,
     pub queue: Queue,
     pub state: State,
     pub lane: Lane,

@@ -1,4 +1,4 @@
-//! Where events are kept. Internal to Fuseboard: no stable API.
+//! Where events and spend are kept. Internal to Fuseboard: no stable API.
 //!
 //! A store decides nothing. The engine works out each move of an event, and the store applies it:
 //!
@@ -12,14 +12,18 @@
 mod batch;
 mod embedded;
 mod event;
+mod money;
 mod query;
+mod spend;
 
 pub use batch::{Accepted, Applied, Batch, Claim, Claimed, Forget, Move, NewEvent, Switch};
 pub use embedded::{Embedded, OpenError};
 pub use event::{Bodies, Body, Event, Lane, Millis, Queue, State};
+pub use money::{Cost, Usd};
 pub use query::{Count, Filter, Group, Scan};
+pub use spend::{Draw, Drawn, Settlement, Spender, Tally};
 
-use std::{pin::Pin, sync::Arc};
+use std::{ops::Range, pin::Pin, sync::Arc};
 
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{0}")]
@@ -47,4 +51,15 @@ pub trait Store: Send + Sync {
 
     /// The switches that are on.
     fn switches(&self) -> Reply<'_, Vec<Switch>>;
+
+    /// On disk before it answers, with one entry for each draw.
+    fn settle(&self, settlement: Arc<Settlement>) -> Reply<'_, Vec<Drawn>>;
+
+    /// In the hours that begin within `period`.
+    fn spend(&self, period: Range<Millis>) -> Reply<'_, Vec<(Spender, Tally)>>;
+
+    /// A small text of the engine's, which the store does not read.
+    fn note(&self, name: &str) -> Reply<'_, Option<String>>;
+
+    fn set_note(&self, name: &str, text: String) -> Reply<'_, ()>;
 }

@@ -8,8 +8,10 @@ mod gateway;
 mod intake;
 mod keys;
 mod listener;
+mod outbound;
 mod respond;
 mod server;
+mod telemetry;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -48,7 +48,7 @@ pub(super) async fn make(
     exchange: &mut Option<Exchange>,
     agent: &AgentPlan,
 ) -> Attempted {
-    let streaming = if record.is_event { Streaming::Whole } else { agent.stream };
+    let streaming = if record.call.is_event { Streaming::Whole } else { agent.stream };
     let read =
         send_and_read(&mut record, call, exchange, streaming).await.and_then(|read| {
             match (read, &call.payload) {
@@ -83,7 +83,8 @@ async fn send_and_read(
     exchange: &mut Option<Exchange>,
     streaming: Streaming,
 ) -> Result<Read, Fault> {
-    let AttemptRecord { upstream, began, sent, usage, .. } = record;
+    let trace = record.trace();
+    let AttemptRecord { upstream, began, sent, status, report, .. } = record;
     let (began, timeouts) = (*began, upstream.plan.timeouts);
     let asked_for_stream = call.payload.request().is_some_and(|it| it.is_streamed());
     let (limit, late) = if asked_for_stream && timeouts.first_token < timeouts.attempt {
@@ -93,8 +94,9 @@ async fn send_and_read(
     };
     let receive = async {
         loop {
-            let request = || upstream.target.request(call, exchange.as_ref());
+            let request = || upstream.target.request(call, exchange.as_ref(), trace);
             let (mut head, body) = upstream.pool.send(request, began, sent).await?.into_parts();
+            *status = Some(head.status);
             drop_hop_by_hop(&mut head.headers);
             let succeeded = head.status.is_success()
                 && upstream
@@ -111,14 +113,18 @@ async fn send_and_read(
             }
             let answer = Response::from_parts(head, body.read_whole(upstream.max_body).await?);
             match exchange.as_ref().and_then(|refused| upstream.concede(call, refused, &answer)) {
-                Some(less) => *exchange = Some(less),
+                Some(less) => (*exchange, *status, *sent) = (Some(less), None, false),
                 None => return Ok(Received::Whole(answer)),
             }
         }
     };
     let stream = match timeout_at(began + limit, receive).await.map_err(|_| late).flatten()? {
         Received::Whole(answer) => {
-            let (judgement, answer) = upstream.judge(answer, exchange.as_ref(), usage)?;
+            let (judgement, answer) = upstream.judge(answer, exchange.as_ref(), report)?;
+            record.status = Some(answer.status());
+            if answer.status().is_success() {
+                record.heard(answer.body());
+            }
             if asked_for_stream && answer.status().is_success() && !judgement.verdict.falls_back() {
                 // An SDK would read it as a stream with nothing in it.
                 return Err(Fault::Malformed(
@@ -149,7 +155,8 @@ async fn hold_back(
     let mut held = Held::new(record.upstream.max_body);
     loop {
         let piece = feed.next().await;
-        record.usage = feed.usage();
+        feed.update(&mut record.report);
+        record.heard(&piece.bytes);
         held.push(piece.bytes).map_err(|_| Fault::TooLarge)?;
         if piece.progress {
             record.content_arrived();
@@ -170,6 +177,7 @@ async fn hold_back(
             Some(Err(Broken::NoAnswer(problem))) => {
                 let (judgement, error) =
                     record.upstream.judge_no_answer(problem, head.headers, exchange)?;
+                record.status = Some(error.status());
                 return Ok(Read::Whole(judgement, error));
             }
         }

@@ -73,7 +73,9 @@ impl<'a> Slot<'a> {
         }
         let mut answer = Response::new(Bytes::new());
         *answer.status_mut() = status;
-        for (name, value) in headers.iter().filter(|(name, _)| *name != header::SET_COOKIE) {
+        for (name, value) in headers.iter().filter(|(name, _)| {
+            *name != header::SET_COOKIE && !name.as_str().starts_with("fuseboard-cost-")
+        }) {
             // Copied, since the original keeps a connection's whole read buffer alive.
             answer.headers_mut().append(name, HeaderValue::from_bytes(value.as_bytes()).ok()?);
         }

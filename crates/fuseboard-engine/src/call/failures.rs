@@ -35,7 +35,7 @@ impl Failures {
         self.unsuitable.push(why);
     }
 
-    pub(super) fn refused(&mut self, upstream: &Arc<Upstream>, refusal: Refusal) {
+    pub(super) fn refused(&mut self, upstream: &Arc<Upstream>, refusal: Refusal) -> Code {
         match refusal {
             Refusal::CircuitOpen(refused) => {
                 let why = match refused.state {
@@ -43,7 +43,7 @@ impl Failures {
                     State::HalfOpen => "its breaker is half-open, and waits for its probes",
                     _ => "its breaker is open",
                 };
-                self.turned_away(upstream, Code::CircuitOpen, why, refused.retry_after);
+                self.turned_away(upstream, Code::CircuitOpen, why, refused.retry_after)
             }
             Refusal::Throttled { retry_after, .. } => self.throttled(upstream, retry_after),
             _ => {
@@ -52,23 +52,24 @@ impl Failures {
         }
     }
 
-    pub(super) fn throttled(&mut self, upstream: &Arc<Upstream>, hint: Duration) {
-        self.turned_away(upstream, Code::Overloaded, "its rate limit asks for a pause", hint);
+    pub(super) fn throttled(&mut self, upstream: &Arc<Upstream>, hint: Duration) -> Code {
+        self.turned_away(upstream, Code::Overloaded, "its rate limit asks for a pause", hint)
     }
 
     pub(super) fn out_of_time(&mut self, upstream: &str, deadline: Duration) {
         self.deadline = Some(deadline_error(upstream, deadline));
     }
 
-    fn turned_away(
+    pub(super) fn turned_away(
         &mut self,
         upstream: &Arc<Upstream>,
         code: Code,
         why: &str,
         retry_after: Duration,
-    ) {
+    ) -> Code {
         let message = format!("{}: {why}", upstream.name());
         self.own.push((upstream.clone(), Error { code, message, retry_after: Some(retry_after) }));
+        code
     }
 
     /// With no real error, the message covers every upstream. The code is the deadline's, else the

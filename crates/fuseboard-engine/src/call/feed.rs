@@ -7,7 +7,7 @@ use crate::{
 };
 use bytes::Bytes;
 use fuseboard_core::Verdict;
-use fuseboard_llm::{Exchange, NoAnswer, Route, Step, Stream, Usage};
+use fuseboard_llm::{Exchange, NoAnswer, Report, Route, Step, Stream};
 use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 
@@ -93,8 +93,10 @@ impl Feed {
         }
     }
 
-    pub(super) fn usage(&self) -> Option<Usage> {
-        if let Reader::Model(stream, _) = &self.reader { stream.usage() } else { None }
+    pub(super) fn update(&self, report: &mut Report) {
+        if let Reader::Model(stream, _) = &self.reader {
+            *report = *stream.report();
+        }
     }
 
     /// `None` for a service.

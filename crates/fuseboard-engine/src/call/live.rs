@@ -7,7 +7,7 @@ use super::{
     cache::{self, Entry},
     failures::deadline_error,
     feed::{Broken, Feed},
-    record::{AttemptRecord, CallRecord},
+    record::AttemptRecord,
 };
 use crate::{Code, Error, body::Held, metrics::Outcome, upstream::Fault};
 use bytes::Bytes;
@@ -20,7 +20,6 @@ use tokio::time::{Instant, timeout_at};
 struct Live {
     feed: Feed,
     attempt: AttemptRecord,
-    call: CallRecord,
     deadline: Option<Instant>,
     /// A copy for the last resort `cache`, given up once it outgrows `max_body`.
     copy: Option<(Entry, Held)>,
@@ -28,13 +27,12 @@ struct Live {
 
 pub(super) fn answer(
     Begun { head, held, feed, record }: Begun,
-    call: CallRecord,
     deadline: Option<Instant>,
     cache: Option<cache::Slot>,
 ) -> Response<Body> {
     let entry = cache.and_then(|slot| slot.entry(head.status, &head.headers));
     let copy = entry.map(|entry| (entry, Held::new(record.upstream.max_body)));
-    let mut live = Live { feed, attempt: record, call, deadline, copy };
+    let mut live = Live { feed, attempt: record, deadline, copy };
     live.keep_copy(&held);
     let rest = stream::unfold(Some(Box::new(live)), |live| async { Some(live?.next().await) })
         .flat_map(stream::iter);
@@ -46,7 +44,7 @@ type Items = std::iter::Flatten<std::array::IntoIter<Option<Result<Bytes, Error>
 
 impl Live {
     async fn next(mut self: Box<Self>) -> (Items, Option<Box<Self>>) {
-        let piece = match self.deadline.zip(self.call.agent.plan.deadline) {
+        let piece = match self.deadline.zip(self.attempt.call.agent().plan.deadline) {
             Some((at, limit)) if at <= Instant::now() => {
                 Err(deadline_error(self.attempt.upstream.name(), limit))
             }
@@ -55,7 +53,7 @@ impl Live {
                 .map_err(|_| deadline_error(self.attempt.upstream.name(), limit)),
             None => Ok(self.feed.next().await),
         };
-        self.attempt.usage = self.feed.usage();
+        self.feed.update(&mut self.attempt.report);
         let (bytes, end) = match piece {
             Ok(piece) => {
                 (piece.bytes, piece.end.map(|end| end.map_err(|broken| self.settle_broken(broken))))
@@ -63,6 +61,7 @@ impl Live {
             Err(error) => (Bytes::new(), Some(Err(error))),
         };
         self.keep_copy(&bytes);
+        self.attempt.heard(&bytes);
         let (last, rest) = match end {
             None => (None, Some(self)),
             Some(Ok(verdict)) => {
@@ -82,9 +81,9 @@ impl Live {
 
     fn complete(mut self, verdict: Verdict) {
         self.attempt.settle(&verdict.into(), "the stream is complete");
-        self.call.outcome = Outcome::of_answer(verdict);
+        self.attempt.call.ended(Outcome::of_answer(verdict));
         if let (Verdict::Success, Some((entry, held))) = (verdict, self.copy) {
-            self.call.agent.cache.store(entry, &held.into_bytes());
+            self.attempt.call.agent().cache.store(entry, &held.into_bytes());
         }
         self.feed.finish();
     }
@@ -112,8 +111,8 @@ impl Live {
 
     /// An SDK takes any clean end for a whole answer, but raises on an error frame. A service's
     /// stream has no such frame, so its connection is broken off.
-    fn break_off(mut self, error: Error) -> Result<Bytes, Error> {
-        self.call.outcome = Outcome::Error(error.code);
+    fn break_off(self, error: Error) -> Result<Bytes, Error> {
+        self.attempt.call.ended(Outcome::Error(error.code));
         let Some(route) = self.feed.route() else { return Err(error) };
         let Error { code, message, .. } = error;
         Ok(own::error_frame(route, code.status().as_u16(), code.as_str(), &message))

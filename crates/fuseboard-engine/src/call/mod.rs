@@ -1,7 +1,7 @@
 //! The call path: one agent, one request, one reply. Outermost first:
 //!
 //! ```text
-//! last resort > deadline > next upstream > retry > breaker > bulkhead > timeouts > send
+//! last resort > deadline > next upstream > retry > breaker > bulkhead > money > timeouts > send
 //! ```
 //!
 //! Dropping the future, or a live body, ends every attempt and wait; the guards settle themselves.
@@ -14,6 +14,7 @@ mod last_resort;
 mod live;
 mod record;
 mod request;
+mod spans;
 mod trial;
 mod walk;
 
@@ -21,9 +22,17 @@ pub(crate) use cache::Cache;
 pub use request::{Call, Payload};
 pub(crate) use trial::{Ending, NoteRisk, Standing, Standings, Tried};
 
-use crate::{Agent, Clock, Code, Error, Upstream, metrics::Outcome, pipeline::Pipelines};
+use crate::{
+    Agent, Code, Error, Upstream,
+    headers::EVENT_ID,
+    metrics::Outcome,
+    money::{Payer, Purse},
+    pipeline::Pipelines,
+    trace::{Context, Span},
+};
 use bytes::Bytes;
 use fuseboard_core::Verdict;
+use fuseboard_store::Cost;
 use futures_util::stream::BoxStream;
 use http::Response;
 use last_resort::LastResort;
@@ -34,6 +43,8 @@ use walk::{Served, Walk};
 
 pub struct Reply {
     pub attempts: u32,
+    /// Set if an attempt was billed, unless the answer is a live stream, whose cost is still to come.
+    pub cost: Option<Cost>,
     pub result: Result<(Source, Response<Body>), Error>,
 }
 
@@ -56,15 +67,32 @@ pub enum Body {
     Live(BoxStream<'static, Result<Bytes, Error>>),
 }
 
+/// What an event brings to a run.
+pub(crate) struct Occasion<'a> {
+    pub(crate) purse: Arc<Purse>,
+    pub(crate) trace: Context,
+    /// The stage's, if it is to be exported.
+    pub(crate) span: Option<Span>,
+    pub(crate) note_risk: NoteRisk<'a>,
+}
+
 impl Agent {
     /// A call from a caller who waits for its answer.
     pub async fn call(self: &Arc<Self>, call: Call, pipelines: &Pipelines) -> Reply {
-        let mut record = CallRecord::begin(self.clone());
-        let deadline = self.plan.deadline.map(|limit| record.began + limit);
+        let purse = match call.headers.get(EVENT_ID).filter(|_| self.account.is_some()) {
+            Some(event) => Box::pin(pipelines.purse_of(event.to_str().unwrap_or_default())).await,
+            None => None,
+        };
+        let record = CallRecord::of_call(self, &call, purse);
         let last_resort = LastResort::new(self, &call);
-        let mut walk = Walk::new(self, &call, &last_resort, deadline);
+        let mut walk = Walk::new(&record, &call, &last_resort);
         let served = walk.run().await;
-        let Walk { attempts, failures, in_doubt, worth_waiting, .. } = walk;
+        let Walk {
+            attempts, failures, in_doubt, worth_waiting, deadline, past_event_limit, ..
+        } = walk;
+        if let (None, Some(purse), Some(why)) = (&served, &record.payer.purse, past_event_limit) {
+            purse.refused(why);
+        }
         let (outcome, result) = match served {
             Some((upstream, Served::Whole(verdict, answer))) => {
                 last_resort.remember(verdict, &answer);
@@ -74,9 +102,10 @@ impl Agent {
                 )
             }
             Some((upstream, Served::Live(stream))) => {
-                let answer = live::answer(*stream, record, deadline, last_resort.cache_slot());
+                let answer = live::answer(*stream, deadline, last_resort.cache_slot());
                 return Reply {
                     attempts,
+                    cost: None,
                     result: Ok((Source::Upstream(upstream.clone()), answer)),
                 };
             }
@@ -85,7 +114,7 @@ impl Agent {
                     (Outcome::Fallback, Ok((source, answer.map(Body::Whole))))
                 }
                 None if worth_waiting && !in_doubt && self.may_queue(&call) => {
-                    match Box::pin(pipelines.accept_call(self.name(), &call)).await {
+                    match Box::pin(pipelines.accept_call(self.name(), &call, record.trace)).await {
                         Ok(receipt) => (
                             Outcome::Fallback,
                             Ok((Source::Queue, receipt.response().map(Body::Whole))),
@@ -102,8 +131,8 @@ impl Agent {
                 },
             },
         };
-        record.outcome = outcome;
-        Reply { attempts, result }
+        record.ended(outcome);
+        Reply { attempts, cost: record.cost(), result }
     }
 
     /// One run of an event. It has no last resort, and ends where a call would wait.
@@ -111,13 +140,13 @@ impl Agent {
         self: &Arc<Self>,
         call: Call,
         standings: &mut Standings,
-        clock: Clock,
-        note_risk: NoteRisk<'_>,
+        Occasion { purse, trace, span, note_risk }: Occasion<'_>,
     ) -> (Ending, Vec<Tried>) {
-        let mut trial = Trial::new(std::mem::take(standings), clock, note_risk);
-        let (began, last_resort) = (tokio::time::Instant::now(), LastResort::none(self, &call));
-        let mut walk =
-            Walk::new(self, &call, &last_resort, self.plan.deadline.map(|limit| began + limit));
+        let payer = Payer { agent: self.clone(), caller: call.caller.clone(), purse: Some(purse) };
+        let (record, last_resort) =
+            (CallRecord::of_run(payer, trace, span), LastResort::none(self, &call));
+        let mut trial = Trial::new(std::mem::take(standings), record.clone(), note_risk);
+        let mut walk = Walk::new(&record, &call, &last_resort);
         walk.trial = Some(&mut trial);
         let (served, in_doubt) = (walk.run().await.map(|(_, served)| served), walk.in_doubt);
         let (ending, tried) = trial.conclude(self, served, in_doubt, standings);
@@ -128,7 +157,7 @@ impl Agent {
                 (Verdict::Timeout, None) => Outcome::Error(Code::Timeout),
                 (_, None) => Outcome::Error(Code::Unreachable),
             };
-            self.metrics.count(self.name(), outcome, began.elapsed());
+            record.ended(outcome);
         }
         (ending, tried)
     }

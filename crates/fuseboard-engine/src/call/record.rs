@@ -1,87 +1,178 @@
-//! Guards that count a call and an attempt however they end.
+//! Guards that count, bill and trace a call and an attempt, however they end.
 
+use super::{
+    Call,
+    spans::{AttemptSpan, CallSpan},
+};
 use crate::{
     Agent, Upstream,
-    metrics::{Outcome, TokenMetrics},
+    metrics::Outcome,
+    money::{Bill, Payer, Purse},
+    trace::{Context, Span},
     upstream::Fault,
 };
 use fuseboard_core::{Judgement, Verdict, breaker, policy::Attempt};
-use fuseboard_llm::Usage;
+use fuseboard_llm::Report;
+use fuseboard_store::Cost;
+use http::StatusCode;
+use parking_lot::Mutex;
 use std::{fmt::Display, sync::Arc, time::Duration};
 use tokio::time::Instant;
 
+/// Its attempts share it, so it ends after the last of them.
 pub(super) struct CallRecord {
-    pub(super) agent: Arc<Agent>,
+    pub(super) payer: Payer,
     pub(super) began: Instant,
-    pub(super) outcome: Outcome,
+    /// The latest span of the trace that is exported, here or by the caller.
+    pub(super) trace: Context,
+    pub(super) is_event: bool,
+    pub(super) span: Option<Box<Mutex<CallSpan>>>,
+    /// A run that tried nothing has no outcome, and leaves no record.
+    totals: Mutex<(Option<Outcome>, Option<Cost>)>,
 }
 
 impl CallRecord {
-    pub(super) fn begin(agent: Arc<Agent>) -> Self {
-        Self { agent, began: Instant::now(), outcome: Outcome::Cancelled }
+    pub(super) fn of_call(agent: &Arc<Agent>, call: &Call, purse: Option<Arc<Purse>>) -> Arc<Self> {
+        let own = agent.tracer.enter(call.parent);
+        let span = agent.tracer.records(own).then(|| CallSpan::of_call(agent, call, own));
+        let trace = call.parent.filter(|_| span.is_none()).unwrap_or(own);
+        Self::begin(
+            Payer { agent: agent.clone(), caller: call.caller.clone(), purse },
+            trace,
+            span,
+            false,
+        )
+    }
+
+    /// `span` is the stage's, if it is to be exported.
+    pub(super) fn of_run(payer: Payer, trace: Context, span: Option<Span>) -> Arc<Self> {
+        Self::begin(
+            payer,
+            span.as_ref().map_or(trace, |span| span.context),
+            span.map(CallSpan::new),
+            true,
+        )
+    }
+
+    fn begin(payer: Payer, trace: Context, span: Option<CallSpan>, is_event: bool) -> Arc<Self> {
+        let totals = Mutex::new(((!is_event).then_some(Outcome::Cancelled), None));
+        let span = span.map(|span| Box::new(Mutex::new(span)));
+        Arc::new(Self { payer, began: Instant::now(), trace, is_event, span, totals })
+    }
+
+    pub(super) fn agent(&self) -> &Arc<Agent> {
+        &self.payer.agent
+    }
+
+    pub(super) fn ended(&self, outcome: Outcome) {
+        self.totals.lock().0 = Some(outcome);
+    }
+
+    /// Of the attempts that have ended, if any was billed.
+    pub(super) fn cost(&self) -> Option<Cost> {
+        self.totals.lock().1
+    }
+
+    pub(super) fn passed_over(&self, upstream: &Upstream, why: &str) {
+        self.span.iter().for_each(|span| span.lock().passed_over(self.agent(), upstream, why));
     }
 }
 
 impl Drop for CallRecord {
     fn drop(&mut self) {
-        let (agent, took) = (self.agent.name(), self.began.elapsed());
-        self.agent.metrics.count(agent, self.outcome, took);
-        tracing::debug!(agent, outcome = self.outcome.as_str(), ?took, "call");
+        let (Some(outcome), cost) = *self.totals.get_mut() else { return };
+        let (Payer { agent, purse, .. }, took) = (&self.payer, self.began.elapsed());
+        agent.metrics.count(agent.name(), outcome, took);
+        purse.iter().filter(|_| !self.is_event).for_each(|purse| purse.store_soon());
+        tracing::debug!(
+            agent = agent.name(),
+            outcome = outcome.as_str(),
+            ms = took.as_micros() as f64 / 1000.0,
+            cost_usd = cost.and_then(Cost::known).map(|usd| usd.dollars()),
+            trace_id = self.trace.trace_id(),
+            "call"
+        );
+        if let Some(span) = self.span.take() {
+            span.into_inner().end(agent, outcome, cost);
+        }
     }
 }
 
 pub(super) struct AttemptRecord {
+    pub(super) call: Arc<CallRecord>,
     pub(super) upstream: Arc<Upstream>,
     pub(super) began: Instant,
     pub(super) sent: bool,
-    pub(super) is_event: bool,
+    pub(super) status: Option<StatusCode>,
     /// If set, a longer attempt that is cut short is a timeout, however the upstream's others went.
     pub(super) fair_chance: Option<Duration>,
     /// A count of tokens can succeed while the model is down.
     pub(super) only_counts: bool,
-    /// What the upstream has reported so far, and where that is counted.
-    pub(super) usage: Option<Usage>,
-    pub(super) tokens: Option<Arc<TokenMetrics>>,
+    pub(super) report: Report,
+    pub(super) span: Option<Box<AttemptSpan>>,
+    bill: Option<Bill>,
     has_content: bool,
     attempt: Option<Attempt>,
 }
 
 impl AttemptRecord {
-    pub(super) fn begin(upstream: Arc<Upstream>, attempt: Attempt) -> Self {
+    pub(super) fn new(call: Arc<CallRecord>, upstream: Arc<Upstream>, bill: Option<Bill>) -> Self {
         Self {
+            call,
             upstream,
             began: Instant::now(),
             sent: false,
-            is_event: false,
+            status: None,
             fair_chance: None,
             only_counts: false,
-            usage: None,
-            tokens: None,
+            report: Report::default(),
+            span: None,
+            bill,
             has_content: false,
-            attempt: Some(attempt),
+            attempt: None,
         }
+    }
+
+    /// Until now it only held its money.
+    pub(super) fn begin(&mut self, attempt: Attempt, call: &Call) {
+        (self.began, self.attempt) = (Instant::now(), Some(attempt));
+        let span = self.call.span.as_ref();
+        self.span =
+            span.map(|span| span.lock().attempt(self.call.agent(), &self.upstream, call).into());
+    }
+
+    /// What the upstream is told that its parent is.
+    pub(super) fn trace(&self) -> Context {
+        self.span.as_ref().map_or(self.call.trace, |span| span.context())
     }
 
     pub(super) fn content_arrived(&mut self) {
         if !std::mem::replace(&mut self.has_content, true) {
             self.upstream.history.answered(self.began.elapsed());
             self.attempt.iter_mut().for_each(Attempt::first_content);
+            self.span.iter_mut().for_each(|span| span.first_content(self.began.elapsed()));
         }
     }
 
-    /// `what` goes to the log and the admin API, so it holds none of the upstream's own words.
+    /// Bytes of the answer, in the caller's API.
+    pub(super) fn heard(&mut self, bytes: &[u8]) {
+        self.span.iter_mut().for_each(|span| span.heard(bytes));
+    }
+
+    /// `what` goes to the log, the trace and the admin API, so it holds none of the upstream's own words.
     pub(super) fn settle(&mut self, judgement: &Judgement, what: impl Display) {
         let Some(attempt) = self.attempt.take() else { return };
-        let (upstream, verdict) = (&self.upstream, judgement.verdict);
+        let (upstream, verdict, trace) = (&self.upstream, judgement.verdict, self.call.trace);
         upstream.metrics.count(Some(verdict));
-        tracing::debug!(upstream = upstream.name(), %verdict, "attempt: {what}");
+        tracing::debug!(upstream = upstream.name(), %verdict, trace_id = trace.trace_id(), "attempt: {what}");
+        self.span.iter_mut().for_each(|span| span.judged(verdict, &what));
         if verdict == Verdict::Success && self.only_counts {
             return;
         } else if verdict == Verdict::Success && !self.has_content {
             upstream.history.answered(self.began.elapsed());
         } else if verdict == Verdict::Throttled || judgement.outcome() == breaker::Outcome::Failure
         {
-            upstream.history.failed(format!("{verdict}: {what}"));
+            upstream.history.failed(format!("{verdict}: {what}"), trace);
         }
         if verdict == Verdict::Success {
             upstream.signs.served(self.began);
@@ -90,20 +181,12 @@ impl AttemptRecord {
         // looks like a run of failures, but a later call that succeeded shows that it was no outage.
         let overtaken =
             verdict == Verdict::Timeout && judgement.sent && upstream.signs.overtook(self.began);
-        if !(self.is_event && overtaken) {
+        if !(self.call.is_event && overtaken) {
             attempt.settle(judgement);
         }
     }
-}
 
-impl Drop for AttemptRecord {
-    fn drop(&mut self) {
-        if let Some((tokens, usage)) = self.tokens.as_ref().zip(self.usage) {
-            tokens.count(usage);
-        }
-        if self.attempt.is_none() {
-            return;
-        }
+    fn cut_short(&mut self) {
         // Callers that give up before the timeout must not hide a hung upstream.
         let ran = self.began.elapsed();
         if self
@@ -113,6 +196,28 @@ impl Drop for AttemptRecord {
             self.settle(&Fault::Abandoned.judgement(self.sent), Fault::Abandoned);
         } else {
             self.upstream.metrics.count(None);
+        }
+    }
+
+    fn may_have_cost(&self) -> bool {
+        let has_worked = self.has_content || self.report.usage.is_some();
+        has_worked || self.sent && self.status.is_none_or(|status| status.is_success())
+    }
+}
+
+impl Drop for AttemptRecord {
+    fn drop(&mut self) {
+        if self.attempt.is_some() {
+            self.cut_short();
+        }
+        let report = self.may_have_cost().then_some(&self.report);
+        let billed = self.bill.take().and_then(|bill| bill.settle(&self.call.payer, report));
+        if let Some(billed) = billed {
+            *self.call.totals.lock().1.get_or_insert_default() += billed.cost;
+        }
+        if let Some((span, call)) = self.span.take().zip(self.call.span.as_ref()) {
+            call.lock().attempt_ended();
+            span.end(self.call.agent(), self.status, &self.report, billed);
         }
     }
 }

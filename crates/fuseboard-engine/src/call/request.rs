@@ -1,4 +1,7 @@
-use crate::headers::{IDEMPOTENCY_KEY, drop_hop_by_hop};
+use crate::{
+    headers::{IDEMPOTENCY_KEY, TRACESTATE, drop_hop_by_hop},
+    trace::Context,
+};
 use bytes::Bytes;
 use fuseboard_llm::Request;
 use fuseboard_store::Body;
@@ -11,6 +14,8 @@ pub struct Call {
     pub(crate) caller: Option<Arc<str>>,
     pub(crate) headers: HeaderMap,
     pub(crate) payload: Payload,
+    /// The caller's span.
+    pub(crate) parent: Option<Context>,
 }
 
 pub enum Payload {
@@ -63,6 +68,10 @@ impl Call {
                 entry.insert(key);
             }
         }
-        Self { caller, headers, payload }
+        let parent = Context::of(&headers);
+        if parent.is_none() {
+            headers.remove(TRACESTATE);
+        }
+        Self { caller, headers, payload, parent }
     }
 }

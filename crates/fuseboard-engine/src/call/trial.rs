@@ -7,7 +7,7 @@
 //! - A failure spends an attempt only if the request left, and either the breaker stayed closed or
 //!   another call has succeeded since the event last failed. With no breaker, every failure spends one.
 
-use super::{attempt::Attempted, failures::deadline_error, walk::Served};
+use super::{attempt::Attempted, failures::deadline_error, record::CallRecord, walk::Served};
 use crate::{Agent, Clock, Upstream, clock::millis};
 use bytes::Bytes;
 use fuseboard_core::{
@@ -15,7 +15,7 @@ use fuseboard_core::{
     breaker::{Outcome, State},
     policy::{Attempts, Refusal},
 };
-use fuseboard_store::Millis;
+use fuseboard_store::{Cost, Millis};
 use futures_util::future::BoxFuture;
 use http::{Response, header};
 use serde::{Deserialize, Serialize};
@@ -49,6 +49,8 @@ pub(crate) struct Tried {
     pub(crate) error: Option<String>,
     /// False for a failure that was put down to an outage.
     pub(crate) counted: bool,
+    /// Set if it was billed.
+    pub(crate) cost: Option<Cost>,
 }
 
 pub(crate) enum Ending {
@@ -58,6 +60,10 @@ pub(crate) enum Ending {
     /// At this upstream.
     Exhausted(String),
     Later(Duration),
+    /// Nothing was sent, for want of money that will come. With the reason.
+    Unaffordable(Duration, String),
+    /// No upstream will ever fit in what the event has left. With the reason.
+    OverBudget(String),
 }
 
 /// Stores that a run is about to send to this upstream, which is not idempotent. `false` if it could not.
@@ -66,17 +72,22 @@ pub(crate) type NoteRisk<'a> = &'a (dyn Fn(&str) -> BoxFuture<'a, bool> + Sync);
 pub(super) struct Trial<'a> {
     note_risk: NoteRisk<'a>,
     standings: Standings,
+    record: Arc<CallRecord>,
     clock: Clock,
     tried: Vec<Tried>,
     in_flight: Option<InFlight>,
     /// The soonest retry at an upstream whose breaker is closed.
     retry_in: Option<Duration>,
+    /// The upstreams that it could not pay for: why, and whether that is for good.
+    unpaid: BTreeMap<String, (String, bool)>,
 }
 
 struct InFlight {
     upstream: Arc<Upstream>,
     began: Instant,
     was_closed: bool,
+    /// Of the run, before this attempt.
+    cost_before: Option<Cost>,
 }
 
 impl Standing {
@@ -96,8 +107,13 @@ fn is_closed(upstream: &Upstream) -> bool {
 }
 
 impl<'t> Trial<'t> {
-    pub(super) fn new(standings: Standings, clock: Clock, note_risk: NoteRisk<'t>) -> Self {
-        Self { note_risk, standings, clock, tried: Vec::new(), in_flight: None, retry_in: None }
+    pub(super) fn new(
+        standings: Standings,
+        record: Arc<CallRecord>,
+        note_risk: NoteRisk<'t>,
+    ) -> Self {
+        let (clock, tried, unpaid) = (record.agent().tracer.clock, Vec::new(), BTreeMap::new());
+        Self { note_risk, standings, record, clock, tried, in_flight: None, retry_in: None, unpaid }
     }
 
     pub(super) fn is_done_with(&self, upstream: &Upstream) -> bool {
@@ -124,19 +140,22 @@ impl<'t> Trial<'t> {
     /// For an upstream that cannot even be sent the request.
     pub(super) fn unsuitable(&mut self, upstream: &Arc<Upstream>, why: String) {
         self.standings.entry(upstream.name().into()).or_default().unsuitable = true;
-        let unmade =
-            InFlight { upstream: upstream.clone(), began: Instant::now(), was_closed: true };
-        self.log(&unmade, Verdict::Unsuitable, None, Some(why), true);
+        self.log(&self.attempt_at(upstream), Verdict::Unsuitable, None, Some(why), true);
+    }
+
+    pub(super) fn cannot_pay(&mut self, upstream: &Upstream, why: String, is_final: bool) {
+        self.unpaid.insert(upstream.name().into(), (why, is_final));
+    }
+
+    fn attempt_at(&self, upstream: &Arc<Upstream>) -> InFlight {
+        let (was_closed, cost_before) = (is_closed(upstream), self.record.cost());
+        InFlight { upstream: upstream.clone(), began: Instant::now(), was_closed, cost_before }
     }
 
     /// Returns whether the attempt may be made.
     pub(super) async fn begin(&mut self, upstream: &Arc<Upstream>) -> bool {
         let may_send = upstream.plan.idempotent || (self.note_risk)(upstream.name()).await;
-        self.in_flight = may_send.then(|| InFlight {
-            upstream: upstream.clone(),
-            began: Instant::now(),
-            was_closed: is_closed(upstream),
-        });
+        self.in_flight = may_send.then(|| self.attempt_at(upstream));
         may_send
     }
 
@@ -188,7 +207,9 @@ impl<'t> Trial<'t> {
             millis(attempt.began.elapsed()),
             attempt.upstream.name().into(),
         );
-        self.tried.push(Tried { at, took, upstream, verdict, status, error, counted });
+        let total = self.record.cost().filter(|&total| Some(total) != attempt.cost_before);
+        let cost = total.map(|total| total - attempt.cost_before.unwrap_or_default());
+        self.tried.push(Tried { at, took, upstream, verdict, status, error, counted, cost });
     }
 
     fn note(
@@ -198,7 +219,7 @@ impl<'t> Trial<'t> {
         status: Option<u16>,
         error: Option<String>,
     ) -> bool {
-        let InFlight { upstream, began, was_closed } = attempt;
+        let InFlight { upstream, began, was_closed, .. } = attempt;
         let (verdict, failed) = (judgement.verdict, judgement.outcome() == Outcome::Failure);
         let standing = self.standings.entry(upstream.name().into()).or_default();
         if !was_closed && standing.failed_at.is_some() {
@@ -249,16 +270,25 @@ impl<'t> Trial<'t> {
     }
 
     fn unanswered(&self, agent: &Agent) -> Ending {
+        let past_limit =
+            |upstream: &Upstream| self.unpaid.get(upstream.name()).is_some_and(|it| it.1);
         let suitable =
-            agent.upstreams.iter().filter(|upstream| !self.standing(upstream).unsuitable);
+            agent.upstreams.iter().filter(|it| !self.standing(it).unsuitable && !past_limit(it));
         let (used_up, left): (Vec<_>, Vec<_>) =
             suitable.partition(|upstream| self.standing(upstream).is_used_up(upstream));
+        let unpaid =
+            |is_final| self.unpaid.values().find(|it| it.1 == is_final).map(|it| it.0.clone());
         match used_up.first() {
-            None if left.is_empty() => return Ending::Rejected,
+            None if left.is_empty() => {
+                return unpaid(true).map_or(Ending::Rejected, Ending::OverBudget);
+            }
             Some(upstream) if !left.iter().any(|other| is_closed(other)) => {
                 return Ending::Exhausted(upstream.name().into());
             }
             _ => {}
+        }
+        if let Some(why) = unpaid(false).filter(|_| self.tried.is_empty()) {
+            return Ending::Unaffordable(TURNED_AWAY_WAIT, why);
         }
         let least = if self.tried.is_empty() { TURNED_AWAY_WAIT } else { Duration::ZERO };
         Ending::Later(self.retry_in.unwrap_or_else(|| {

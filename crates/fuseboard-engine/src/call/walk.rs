@@ -5,16 +5,22 @@ use super::{
     attempt::{self, Attempted, Begun},
     failures::Failures,
     last_resort::LastResort,
-    record::AttemptRecord,
+    record::{AttemptRecord, CallRecord},
     trial::{Trial, fair_chance},
 };
-use crate::{Agent, Upstream};
+use crate::{
+    Agent, Code, Upstream,
+    money::{Bill, Denial},
+};
 use bytes::Bytes;
 use fuseboard_core::Verdict;
 use fuseboard_llm::{Exchange, ProviderError, Route};
 use http::Response;
 use std::{ops::ControlFlow, sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout_at};
+
+/// An event's limit has no next period, but its other calls may soon give back what they hold.
+const EVENT_LIMIT_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) enum Served {
     Whole(Verdict, Response<Bytes>),
@@ -23,9 +29,10 @@ pub(super) enum Served {
 
 pub(super) struct Walk<'a, 't> {
     agent: &'a Agent,
+    record: &'a Arc<CallRecord>,
     call: &'a Call,
     last_resort: &'a LastResort<'a>,
-    deadline: Option<Instant>,
+    pub(super) deadline: Option<Instant>,
     /// The name of the upstream whose turn it is.
     current: &'a str,
     /// Whether the call depends on state that this upstream may hold, and so cannot move on.
@@ -38,20 +45,23 @@ pub(super) struct Walk<'a, 't> {
     pub(super) in_doubt: bool,
     /// Whether a later try could go better.
     pub(super) worth_waiting: bool,
+    /// Why an upstream will never fit in what the call's event has left.
+    pub(super) past_event_limit: Option<String>,
 }
 
 impl<'a> Walk<'a, '_> {
     pub(super) fn new(
-        agent: &'a Agent,
+        record: &'a Arc<CallRecord>,
         call: &'a Call,
         last_resort: &'a LastResort,
-        deadline: Option<Instant>,
     ) -> Self {
+        let agent = record.agent();
         Self {
             agent,
+            record,
             call,
             last_resort,
-            deadline,
+            deadline: agent.plan.deadline.map(|limit| record.began + limit),
             current: "",
             is_tied: false,
             attempts: 0,
@@ -59,6 +69,7 @@ impl<'a> Walk<'a, '_> {
             trial: None,
             in_doubt: false,
             worth_waiting: false,
+            past_event_limit: None,
         }
     }
 
@@ -91,7 +102,11 @@ impl<'a> Walk<'a, '_> {
             };
             self.is_tied = self.call.payload.request().is_some_and(|it| it.state().is_some());
             match self.each_attempt(upstream, index, &mut exchange).await {
-                ControlFlow::Break(served) => return served.map(|served| (upstream, served)),
+                ControlFlow::Break(served) => {
+                    let served = served?;
+                    self.agent.metrics.answered_by(index);
+                    return Some((upstream, served));
+                }
                 ControlFlow::Continue(()) if self.is_tied => break,
                 ControlFlow::Continue(()) => {}
             }
@@ -102,9 +117,26 @@ impl<'a> Walk<'a, '_> {
     fn pass_over(&mut self, upstream: &Arc<Upstream>, why: &str) {
         upstream.metrics.count(Some(Verdict::Unsuitable));
         tracing::debug!(upstream = upstream.name(), "passed over as unsuitable");
+        self.record.passed_over(upstream, Verdict::Unsuitable.as_str());
         let why = format!("{}: {why}", upstream.name());
         self.trial.iter_mut().for_each(|trial| trial.unsuitable(upstream, why.clone()));
         self.failures.unsuitable(why);
+    }
+
+    fn cannot_pay(&mut self, upstream: &Arc<Upstream>, denial: Denial) {
+        let (why, wait, is_final) = match denial {
+            Denial::Unpriced(why) => return self.pass_over(upstream, &why),
+            Denial::Budget(why, wait) => {
+                self.worth_waiting = true;
+                (why, wait, false)
+            }
+            Denial::EventLimit(why, is_final) => (why, EVENT_LIMIT_RETRY, is_final),
+        };
+        let code = self.failures.turned_away(upstream, Code::BudgetExceeded, &why, wait);
+        self.record.passed_over(upstream, code.as_str());
+        let why = format!("{}: {why}", upstream.name());
+        self.trial.iter_mut().for_each(|trial| trial.cannot_pay(upstream, why.clone(), is_final));
+        self.past_event_limit = self.past_event_limit.take().or(is_final.then_some(why));
     }
 
     /// Breaks with `None` when no later upstream is to be tried.
@@ -125,7 +157,7 @@ impl<'a> Walk<'a, '_> {
             && (hint >= self.time_left() || self.can_move_on(later, hint))
         {
             self.worth_waiting = true;
-            self.failures.throttled(upstream, hint);
+            self.record.passed_over(upstream, self.failures.throttled(upstream, hint).as_str());
             return ControlFlow::Continue(());
         }
         loop {
@@ -133,22 +165,34 @@ impl<'a> Walk<'a, '_> {
                 Ok(admitted) => admitted,
                 Err(refusal) => {
                     self.worth_waiting = true;
-                    self.failures.refused(upstream, refusal);
+                    self.record
+                        .passed_over(upstream, self.failures.refused(upstream, refusal).as_str());
                     return ControlFlow::Continue(());
                 }
             };
+            let bill = match Bill::open(&self.record.payer, index, self.call.payload.request()) {
+                Ok(bill) => bill,
+                Err(denial) => {
+                    self.cannot_pay(upstream, denial);
+                    return ControlFlow::Continue(());
+                }
+            };
+            let needs_grant = bill.as_ref().is_some_and(|bill| !bill.is_granted);
+            let mut record = AttemptRecord::new(self.record.clone(), upstream.clone(), bill);
+            if needs_grant {
+                Box::pin(Bill::granted(self.agent)).await;
+            }
             if let Some(trial) = &mut self.trial
                 && !trial.begin(upstream).await
             {
                 return ControlFlow::Break(None);
             }
-            let mut record = AttemptRecord::begin(upstream.clone(), admitted);
-            (self.attempts, record.is_event) = (self.attempts + 1, self.trial.is_some());
+            record.begin(admitted, self.call);
+            self.attempts += 1;
             record.fair_chance =
-                self.agent.plan.deadline.filter(|_| record.is_event).map(fair_chance);
+                self.agent.plan.deadline.filter(|_| self.trial.is_some()).map(fair_chance);
             record.only_counts =
                 exchange.as_ref().is_some_and(|it| it.route() == Route::CountTokens);
-            record.tokens = self.agent.tokens.get(index).cloned();
             // Stays set if the deadline ends the attempt.
             self.in_doubt = !upstream.plan.idempotent;
             let attempted = attempt::make(record, self.call, exchange, &self.agent.plan).await;

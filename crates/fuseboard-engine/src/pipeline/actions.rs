@@ -1,8 +1,13 @@
 //! What a person can do to events.
 
-use super::{Pipelines, Query, Shown, moves::Moving, scheduler::Request, upkeep::PAGE};
+use super::{
+    Pipelines, Query, Shown,
+    moves::{Moved, Moving},
+    scheduler::Request,
+    upkeep::PAGE,
+};
 use crate::{Code, Error};
-use fuseboard_store::{Body, Event, Filter, Move, Scan, State, Switch};
+use fuseboard_store::{Body, Event, Filter, Scan, State, Switch};
 
 impl Pipelines {
     /// It takes effect even if it cannot be stored: a failing disk must not keep a breaker closed.
@@ -81,7 +86,7 @@ impl Pipelines {
     pub(super) async fn move_matching(
         &self,
         filter: Filter,
-        decide: impl Fn(Moving) -> Option<Move>,
+        decide: impl Fn(Moving) -> Option<Moved>,
     ) -> Result<u64, Error> {
         let (mut after, mut count, mut moved_before) = (0, 0, Vec::new());
         loop {
@@ -91,7 +96,7 @@ impl Pipelines {
             let fresh = page.into_iter().filter(|event| !moved_before.contains(&event.position));
             let moves: Vec<_> =
                 fresh.filter_map(|event| decide(Moving::new(event, self.clock.now()))).collect();
-            let positions: Vec<_> = moves.iter().map(|change| change.event.position).collect();
+            let positions: Vec<_> = moves.iter().map(|(change, _)| change.event.position).collect();
             let moved = self.apply(moves).await?;
             count += moved.iter().filter(|moved| **moved).count() as u64;
             // One that changed under us is read again, with the rest of its page.
@@ -119,7 +124,7 @@ impl Pipelines {
         Ok(event)
     }
 
-    async fn move_dead_letter(&self, change: Move) -> Result<(), Error> {
+    async fn move_dead_letter(&self, change: Moved) -> Result<(), Error> {
         let moved = self.apply(vec![change]).await? == [true];
         moved.then_some(()).ok_or_else(|| {
             Code::NotFound.with("the dead letter has just changed; look at it again")

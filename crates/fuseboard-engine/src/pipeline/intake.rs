@@ -5,21 +5,28 @@ use super::{
     moves::{Moving, UNTRIED},
     record::{Happening, StoredCall},
     scheduler::Request,
+    trail::{Trail, label},
 };
 use crate::{
     Call, Code, Error, Payload, body,
-    headers::{IDEMPOTENCY_KEY, META_PREFIX, TRACEPARENT, is_credential},
+    clock::time,
+    headers::{IDEMPOTENCY_KEY, META_PREFIX, TRACEPARENT, TRACESTATE, is_credential},
+    trace::{Context, Span},
 };
 use bytes::Bytes;
-use fuseboard_store::{Accepted, Body, Event, Move, NewEvent, State};
+use fuseboard_store::{Accepted, Body, Cost, Event, Move, NewEvent, State};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
+use opentelemetry::trace::SpanKind;
 use std::{collections::BTreeMap, time::Duration};
+use tokio::time::Instant;
 use uuid::Uuid;
 
 /// Names and values together.
 const MOST_META_BYTES: usize = 8192;
 /// About what an event takes besides its bodies, so that empty ones fill the backlog too.
 const EVENT_OVERHEAD: i64 = 512;
+/// W3C asks for this much at least.
+const LONGEST_TRACESTATE: usize = 512;
 const BACKLOG_RETRY: Duration = Duration::from_secs(5);
 
 pub struct Receipt {
@@ -54,15 +61,19 @@ impl Pipelines {
         headers: &HeaderMap,
         bytes: Bytes,
     ) -> Result<Receipt, Error> {
-        let mut new = self.new_event(pipeline, headers, body::described(bytes, headers))?;
-        new.record.headers = stored(headers, |name| name == TRACEPARENT);
+        let parent = Context::of(headers);
+        let mut new = self.new_event(pipeline, headers, body::described(bytes, headers), parent)?;
+        let state_length: usize = headers.get_all(TRACESTATE).iter().map(HeaderValue::len).sum();
+        let keeps_state = parent.is_some() && state_length <= LONGEST_TRACESTATE;
+        new.record.headers = stored(headers, |name| name == TRACESTATE && keeps_state);
         self.store_new(new, caller, headers).await
     }
 
     pub(crate) async fn accept_call(
         &self,
         agent: &str,
-        Call { caller, headers, payload }: &Call,
+        Call { caller, headers, payload, .. }: &Call,
+        parent: Context,
     ) -> Result<Receipt, Error> {
         let (input, call) = match payload {
             Payload::Service { method, path, query, body } => {
@@ -78,16 +89,23 @@ impl Pipelines {
                 return Err(Code::BadRequest.with("a call under /v1/ cannot be queued"));
             }
         };
-        let mut new = self.new_event(agent, headers, input)?;
+        let mut new = self.new_event(agent, headers, input, Some(parent))?;
         // Whoever fetches the result is not asked which encodings they accept.
         let is_kept = |name: &HeaderName| {
-            !(is_credential(name) || name == header::ACCEPT_ENCODING || name == header::HOST)
+            !(is_credential(name)
+                || [header::ACCEPT_ENCODING, header::HOST, TRACEPARENT].contains(name))
         };
         (new.record.headers, new.record.call) = (stored(headers, is_kept), call);
         self.store_new(new, caller.as_deref(), headers).await
     }
 
-    fn new_event(&self, pipeline: &str, headers: &HeaderMap, input: Body) -> Result<Moving, Error> {
+    fn new_event(
+        &self,
+        pipeline: &str,
+        headers: &HeaderMap,
+        input: Body,
+        parent: Option<Context>,
+    ) -> Result<Moving, Error> {
         let first = self.pipeline(pipeline).and_then(|pipeline| pipeline.stages.first());
         let (first, now) = (
             first.ok_or_else(|| Code::NotFound.with("there is no such pipeline"))?,
@@ -97,6 +115,7 @@ impl Pipelines {
             id: Uuid::now_v7().simple().to_string(),
             position: 0,
             version: 0,
+            cost: Cost::default(),
             queue: first.queue.clone(),
             state: State::Waiting,
             lane: UNTRIED,
@@ -110,6 +129,7 @@ impl Pipelines {
             record: "{}".into(),
         };
         let mut new = Moving::new(event, now);
+        new.trail = Trail::new(self.board.tracer.enter(parent), parent, now);
         new.log(Happening::Accepted);
         new.put(EVENT.into(), input);
         Ok(new)
@@ -117,11 +137,21 @@ impl Pipelines {
 
     async fn store_new(
         &self,
-        new: Moving,
+        mut new: Moving,
         caller: Option<&str>,
         headers: &HeaderMap,
     ) -> Result<Receipt, Error> {
-        let Move { event, put: bodies, .. } = new.wait(0);
+        new.record.caller = caller.map(String::from);
+        let (tracer, Trail { span: trace, began, .. }) = (&self.board.tracer, new.trail);
+        let (Move { event, put: bodies, .. }, _) = new.wait(0);
+        let span = tracer.records(trace).then(|| {
+            let mut span =
+                Span::under(trace, format!("accept {}", event.queue.pipeline), time(began));
+            span.kind = SpanKind::Producer;
+            label(&mut span, &event, "");
+            span.set_text("fuseboard.caller", caller.unwrap_or_default());
+            span
+        });
         let key = headers.get(IDEMPOTENCY_KEY).filter(|key| !key.is_empty()).map(|key| {
             // Names hold no control characters, so the parts cannot run together.
             let scope = format!("{}\n{}\n", event.queue.pipeline, caller.unwrap_or_default());
@@ -137,7 +167,11 @@ impl Pipelines {
             .ask(|reply| Request::Accept(Box::new(NewEvent { event, key, bodies }), reply))
             .await?
         {
-            Accepted::New => Ok(Receipt { id, repeat: false }),
+            Accepted::New => {
+                span.into_iter()
+                    .for_each(|span| tracer.export(span, self.clock.time_of(Instant::now())));
+                Ok(Receipt { id, repeat: false })
+            }
             Accepted::Repeat(id) => Ok(Receipt { id, repeat: true }),
             Accepted::BacklogFull => {
                 let full = Code::Overloaded

@@ -7,6 +7,7 @@
 mod actions;
 mod intake;
 mod moves;
+mod parking;
 mod record;
 mod redrive;
 mod report;
@@ -14,6 +15,7 @@ mod run;
 mod scheduler;
 mod slots;
 mod stage;
+mod trail;
 mod upkeep;
 mod view;
 mod waiters;
@@ -23,8 +25,14 @@ pub use moves::REASONS;
 pub use report::{Overview, Page, Query, Shown, StageOverview};
 pub use view::View;
 
-use crate::{Board, Clock, Code, Error, plan::PipelinePlan};
-use fuseboard_store::{Queue, Store, StoreError, Switch};
+use crate::{
+    Board, Clock, Code, Error,
+    alerts::Deaths,
+    money::{Purse, Purses},
+    plan::PipelinePlan,
+};
+use fuseboard_store::{Event, Millis, Queue, Store, StoreError, Switch};
+use moves::News;
 use parking_lot::Mutex;
 use scheduler::{Request, Scheduler};
 use stage::{Pipeline, Stage};
@@ -50,18 +58,20 @@ pub struct Settings {
     pub pipelines: Vec<PipelinePlan>,
     pub max_backlog: u64,
     pub max_body: usize,
-    pub clock: Clock,
 }
 
 pub struct Pipelines {
-    board: Arc<Board>,
-    store: Arc<dyn Store>,
+    pub(crate) board: Arc<Board>,
+    pub(crate) store: Arc<dyn Store>,
     pipelines: Vec<Pipeline>,
     max_backlog: i64,
     max_body: usize,
     clock: Clock,
     requests: mpsc::Sender<Request>,
     waiters: Waiters,
+    purses: Arc<Purses>,
+    pub(crate) deaths: Mutex<Deaths>,
+    opened: Millis,
     store_error: Mutex<Option<StoreError>>,
 }
 
@@ -70,12 +80,13 @@ impl Pipelines {
     pub async fn open(
         board: Arc<Board>,
         store: Arc<dyn Store>,
-        Settings { pipelines, max_backlog, max_body, clock }: Settings,
+        Settings { pipelines, max_backlog, max_body }: Settings,
     ) -> Result<(Arc<Self>, impl Future<Output = ()> + Send + use<>), StoreError> {
         let (requests, inbox) = mpsc::channel(WAITING_WRITES);
         let pipelines = pipelines.into_iter().map(|plan| Pipeline::new(plan, &board)).collect();
         let (max_backlog, waiters) =
             (max_backlog.try_into().unwrap_or(i64::MAX), Waiters::default());
+        let clock = board.clock;
         let this = Arc::new(Self {
             board,
             store,
@@ -85,8 +96,14 @@ impl Pipelines {
             clock,
             requests,
             waiters,
+            purses: Arc::default(),
+            deaths: Mutex::default(),
+            opened: clock.now(),
             store_error: Mutex::default(),
         });
+        for name in this.names() {
+            REASONS.iter().for_each(|reason| _ = this.board.metrics.dead_letters(name, reason));
+        }
         for switch in this.store.switches().await? {
             this.put_into_effect(&switch, true);
         }
@@ -112,6 +129,26 @@ impl Pipelines {
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
         self.pipelines.iter().map(|pipeline| pipeline.plan.name.as_str())
+    }
+
+    /// For a call that an agent makes on an event's behalf. An id that names no event is ignored.
+    pub(crate) async fn purse_of(&self, id: &str) -> Option<Arc<Purse>> {
+        if let Some(purse) = self.purses.find(id) {
+            return Some(purse);
+        }
+        let event = self.store.event(id).await.ok()??;
+        Some(
+            self.purses
+                .open(&event, self.pipeline(&event.queue.pipeline).and_then(|it| it.plan.max_cost)),
+        )
+    }
+
+    fn tell(&self, event: &Event, News { phases, has_died }: News) {
+        phases.into_iter().for_each(|phase| self.export(event, phase));
+        if let Some(reason) = event.reason.as_deref().filter(|_| has_died) {
+            self.board.metrics.dead_letters(&event.queue.pipeline, reason).inc();
+            self.deaths.lock().count(event, reason);
+        }
     }
 
     fn pipeline(&self, name: &str) -> Option<&Pipeline> {

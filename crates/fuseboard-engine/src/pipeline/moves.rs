@@ -4,12 +4,13 @@ use super::{
     EVENT, body_of_stage,
     record::{Actor, Entry, Happening, Record},
     stage::{Pipeline, Stage},
+    trail::{Kind, Phase, Trail},
 };
 use crate::{
     call::{Standing, Tried},
     plan::Input,
 };
-use fuseboard_store::{Bodies, Body, Event, Lane, Millis, Move, State};
+use fuseboard_store::{Bodies, Body, Cost, Event, Lane, Millis, Move, State};
 
 /// The lanes of waiting events, in the order that they are served. They are part of the store's format.
 pub(super) const SOLO: Lane = 3;
@@ -28,7 +29,8 @@ const LOST_BEFORE_SOLO: u32 = 2;
 const LOST_BEFORE_DEAD: u32 = 5;
 const LONGEST_ERROR_IN_HISTORY: usize = 300;
 
-pub const REASONS: [&str; 5] = ["rejected", "exhausted", "in_doubt", "expired", "orphaned"];
+pub const REASONS: [&str; 6] =
+    ["rejected", "exhausted", "in_doubt", "expired", "orphaned", "over_budget"];
 
 #[derive(Clone, Copy)]
 pub(super) enum Reason {
@@ -37,16 +39,28 @@ pub(super) enum Reason {
     InDoubt,
     Expired,
     Orphaned,
+    OverBudget,
 }
 
 pub(super) fn replaced_body(edition: u32) -> String {
     format!("replaced/{edition}")
 }
 
+/// A move, and what is to be told once the store has applied it.
+pub(super) type Moved = (Move, News);
+
+#[derive(Default)]
+pub(super) struct News {
+    pub(super) phases: Vec<Phase>,
+    pub(super) has_died: bool,
+}
+
 /// An event that is about to move.
 pub(super) struct Moving {
     pub(super) event: Event,
     pub(super) record: Record,
+    pub(super) trail: Trail,
+    news: News,
     put: Bodies,
     keep: Option<Vec<String>>,
     now: Millis,
@@ -55,16 +69,23 @@ pub(super) struct Moving {
 impl Moving {
     pub(super) fn new(event: Event, now: Millis) -> Self {
         let record = Record::of(&event);
-        Self { event, record, put: Bodies::new(), keep: None, now }
+        let (trail, news) = (Trail::of(&event, &record), News::default());
+        Self { event, record, trail, news, put: Bodies::new(), keep: None, now }
     }
 
     pub(super) fn at(self, now: Millis) -> Self {
         Self { now, ..self }
     }
 
+    /// Accounts for its wait until a run began. The run has spans of its own.
+    pub(super) fn ran_from(&mut self, began: Millis) {
+        self.pass(Kind::Waited { due: self.event.due }, began);
+        self.trail.mark = self.now;
+    }
+
     pub(super) fn tried(
         &mut self,
-        Tried { at, took, upstream, verdict, status, error, counted }: Tried,
+        Tried { at, took, upstream, verdict, status, error, counted, cost }: Tried,
     ) {
         let short =
             error.as_ref().map(|error| error.chars().take(LONGEST_ERROR_IN_HISTORY).collect());
@@ -74,6 +95,8 @@ impl Moving {
             status,
             error: short,
             ms: took,
+            cost: cost.and_then(Cost::known).map(|usd| usd.nanos()),
+            cost_is: cost.and_then(Cost::caveat).map(String::from),
         };
         self.record.log(Entry { at, stage: self.event.queue.stage.clone(), what });
         self.record.attempts += u32::from(counted);
@@ -81,7 +104,7 @@ impl Moving {
     }
 
     /// On to the next stage that has no answer yet, or done.
-    pub(super) fn answered(mut self, pipeline: &Pipeline, stage: &Stage, answer: Body) -> Move {
+    pub(super) fn answered(mut self, pipeline: &Pipeline, stage: &Stage, answer: Body) -> Moved {
         if !pipeline.is_delivery(stage) {
             self.event.input = body_of_stage(&stage.queue.stage);
             self.put(self.event.input.clone(), answer);
@@ -103,7 +126,7 @@ impl Moving {
         self.wait(0)
     }
 
-    pub(super) fn wait(mut self, delay: Millis) -> Move {
+    pub(super) fn wait(mut self, delay: Millis) -> Moved {
         self.event.lane = match self.event.lane {
             _ if self.record.lost >= LOST_BEFORE_SOLO => SOLO,
             _ if self.record.is_suspect() => SUSPECT,
@@ -115,9 +138,9 @@ impl Moving {
     }
 
     /// `error` is `None` if the last attempt's says it all.
-    pub(super) fn die(mut self, reason: Reason, error: Option<String>) -> Move {
+    pub(super) fn die(mut self, reason: Reason, error: Option<String>) -> Moved {
         let word = REASONS[reason as usize];
-        self.event.reason = Some(word.into());
+        (self.event.reason, self.news.has_died) = (Some(word.into()), true);
         self.event.error = match (error, self.event.error.take()) {
             (Some(error), Some(last)) => Some(format!("{error}; last error: {last}")),
             (error, last) => error.or(last),
@@ -126,20 +149,21 @@ impl Moving {
         self.end(State::Dead, lane, Happening::Dead { reason: word.into() })
     }
 
-    pub(super) fn exhausted(mut self, upstream: String) -> Move {
+    pub(super) fn exhausted(mut self, upstream: String) -> Moved {
         self.record.exhausted_at = Some(upstream);
         self.die(Reason::Exhausted, None)
     }
 
     /// Stored before anything is sent that must not be sent twice. The run goes on.
-    pub(super) fn at_risk(mut self, upstream: &str) -> Move {
+    pub(super) fn at_risk(mut self, upstream: &str) -> Moved {
         self.record.at_risk = Some(upstream.into());
         self.into_move()
     }
 
     /// The board stopped in the middle of its run.
-    pub(super) fn lost(mut self) -> Move {
+    pub(super) fn lost(mut self) -> Moved {
         self.log(Happening::Interrupted);
+        self.pass(Kind::Interrupted, self.now);
         self.record.lost += 1;
         if let Some(upstream) = self.record.at_risk.take() {
             let error = format!(
@@ -163,7 +187,7 @@ impl Moving {
     }
 
     /// A person's replay starts afresh. `edit` is the input that failed, and the one to use in its place.
-    pub(super) fn replay(mut self, stage: &Stage, edit: Option<(Body, Body)>) -> Move {
+    pub(super) fn replay(mut self, stage: &Stage, edit: Option<(Body, Body)>) -> Moved {
         let replaced = edit.map(|(old, new)| {
             self.record.edition += 1;
             self.put(replaced_body(self.record.edition), old);
@@ -180,7 +204,7 @@ impl Moving {
     }
 
     /// It gets new attempts, but stays a suspect.
-    pub(super) fn redrive(mut self, counts: bool) -> Move {
+    pub(super) fn redrive(mut self, counts: bool) -> Moved {
         for standing in self.record.standings.values_mut() {
             *standing = Standing { failed_at: standing.failed_at, ..Standing::default() };
         }
@@ -189,12 +213,12 @@ impl Moving {
     }
 
     /// It stays a dead letter, for a person.
-    pub(super) fn stop_redriving(mut self) -> Move {
+    pub(super) fn stop_redriving(mut self) -> Moved {
         self.event.lane = 0;
         self.into_move()
     }
 
-    pub(super) fn discard(mut self) -> Move {
+    pub(super) fn discard(mut self) -> Moved {
         (self.keep, self.record.result) = (Some(Vec::new()), None);
         self.end(State::Discarded, 0, Happening::Discarded)
     }
@@ -208,22 +232,37 @@ impl Moving {
         self.put.insert(name, body);
     }
 
-    fn revive(mut self, what: Happening) -> Move {
+    fn revive(mut self, what: Happening) -> Moved {
         self.log(what);
+        self.pass(Kind::Dead, self.now);
+        self.trail = self.trail.replayed(self.now);
         (self.event.lane, self.event.reason, self.event.error) = (REPLAYED, None, None);
         (self.record.attempts, self.record.exhausted_at, self.record.kept_failed) =
             (0, None, false);
         self.wait(0)
     }
 
-    fn end(mut self, state: State, lane: Lane, what: Happening) -> Move {
+    fn end(mut self, state: State, lane: Lane, what: Happening) -> Moved {
         self.log(what);
+        if self.event.state == State::Dead {
+            self.pass(Kind::Dead, self.now);
+        } else {
+            if self.trail.mark < self.now {
+                self.ran_from(self.now);
+            }
+            self.pass(Kind::Ended, self.now);
+        }
         (self.event.state, self.event.lane, self.event.due) = (state, lane, self.now);
         self.into_move()
     }
 
-    fn into_move(self) -> Move {
+    fn pass(&mut self, kind: Kind, until: Millis) {
+        self.news.phases.push(self.trail.advance(kind, &self.event.queue.stage, until));
+    }
+
+    fn into_move(mut self) -> Moved {
+        self.record.trace = Some(self.trail);
         let record = serde_json::to_string(&self.record).unwrap_or(self.event.record);
-        Move { event: Event { record, ..self.event }, put: self.put, keep: self.keep }
+        (Move { event: Event { record, ..self.event }, put: self.put, keep: self.keep }, self.news)
     }
 }

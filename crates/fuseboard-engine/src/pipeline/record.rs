@@ -1,5 +1,6 @@
 //! What the engine keeps of an event, as JSON. These names are part of the store's format.
 
+use super::trail::Trail;
 use crate::call::Standings;
 use fuseboard_store::{Event, Millis};
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,9 @@ const KEPT_FROM_THE_START: usize = 20;
 pub(super) struct Record {
     /// Sent to every stage, besides the meta. Each character stands for one byte.
     pub(super) headers: Vec<(String, String)>,
+    /// The name of its sender's key.
+    pub(super) caller: Option<String>,
+    pub(super) trace: Option<Trail>,
     /// For a call that `fallback.queue` stored.
     pub(super) call: Option<StoredCall>,
     /// The stages whose answers are stored.
@@ -60,6 +64,12 @@ pub(super) enum Happening {
         status: Option<u16>,
         error: Option<String>,
         ms: Millis,
+        /// In billionths of a dollar.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cost: Option<u64>,
+        /// Why that is not exact.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cost_is: Option<String>,
     },
     Interrupted,
     Dead {

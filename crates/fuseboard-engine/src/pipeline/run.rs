@@ -2,19 +2,22 @@
 
 use super::{
     Pipelines, body_of_stage,
-    moves::{EDITED, Moving, Reason},
+    moves::{EDITED, Moved, Moving, Reason},
     stage::{Pipeline, Stage},
+    trail::label,
 };
 use crate::{
     Call, Payload, body,
-    call::Ending,
-    clock::millis,
-    headers::{EVENT_ID, IDEMPOTENCY_KEY, META_PREFIX, TRACEPARENT},
+    call::{Ending, Occasion},
+    clock::{millis, time},
+    headers::{EVENT_ID, IDEMPOTENCY_KEY, META_PREFIX},
     plan::Input,
+    trace::Span,
 };
-use fuseboard_store::{Bodies, Body, Event, Move};
+use fuseboard_store::{Bodies, Body, Event, Millis};
 use futures_util::FutureExt;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use opentelemetry::trace::SpanKind;
 use serde_json::value::RawValue;
 
 impl Pipelines {
@@ -24,10 +27,20 @@ impl Pipelines {
         stage: &Stage,
         event: Event,
         bodies: Bodies,
-    ) -> Move {
-        let mut moving = Moving::new(event, self.clock.now());
+    ) -> Moved {
+        let (began, purse) = (self.clock.now(), self.purses.open(&event, pipeline.plan.max_cost));
+        let mut moving = Moving::new(Event { cost: purse.cost(), ..event }, began);
         if moving.event.since <= self.clock.now() - millis(pipeline.plan.max_age) {
             return moving.expire(pipeline);
+        }
+        let spent = moving.event.cost.usd;
+        if let Some(limit) =
+            pipeline.plan.max_cost.filter(|&it| spent > it && !pipeline.is_delivery(stage))
+        {
+            return moving.die(
+                Reason::OverBudget,
+                Some(format!("it has cost ${spent} of ${limit} (max_cost_usd)")),
+            );
         }
         let input = match input_of(stage, &moving.event, &bodies) {
             Ok(input) => input,
@@ -38,24 +51,36 @@ impl Pipelines {
                 return moving.die(Reason::Orphaned, Some(error));
             }
         };
-        let (ending, problem) = match self.call(stage, &moving, input.clone(), &bodies) {
+        let (ending, tried, problem) = match self.call(stage, &moving, input.clone(), &bodies) {
             Ok(call) => {
                 let note_risk = |upstream: &str| {
                     let note =
                         Moving::new(moving.event.clone(), self.clock.now()).at_risk(upstream);
                     self.apply(vec![note]).map(|stored| stored == Ok(vec![true])).boxed()
                 };
-                let (ending, tried) = stage
-                    .agent
-                    .run(call, &mut moving.record.standings, self.clock, &note_risk)
-                    .await;
-                tried.into_iter().for_each(|attempt| moving.tried(attempt));
-                (ending, None)
+                let (trace, span) = (moving.trail.span, self.stage_span(&moving, began));
+                let occasion =
+                    Occasion { purse: purse.clone(), trace, span, note_risk: &note_risk };
+                let (ending, tried) =
+                    stage.agent.run(call, &mut moving.record.standings, occasion).await;
+                (ending, tried, None)
             }
-            Err(problem) => (Ending::Rejected, Some(problem)),
+            Err(problem) => (Ending::Rejected, Vec::new(), Some(problem)),
+        };
+        let ending = match (ending, purse.take_refusal()) {
+            (ending @ (Ending::Answered(_) | Ending::InDoubt), _) | (ending, None) => ending,
+            (_, Some(why)) => Ending::OverBudget(why),
         };
         let mut moving = moving.at(self.clock.now());
-        let dies = !matches!(ending, Ending::Answered(_) | Ending::Later(_));
+        moving.event.cost = purse.cost();
+        // A run that was turned away is only more of its wait.
+        if !tried.is_empty() {
+            stage.parking.paid();
+            moving.ran_from(began);
+        }
+        tried.into_iter().for_each(|attempt| moving.tried(attempt));
+        let dies =
+            !matches!(ending, Ending::Answered(_) | Ending::Later(_) | Ending::Unaffordable(..));
         if dies && stage.input != Input::Previous {
             moving.keep_failed(input);
         }
@@ -66,16 +91,33 @@ impl Pipelines {
                 body::described(answer.body().clone(), answer.headers()),
             ),
             Ending::Later(wait) => moving.wait(millis(wait)),
+            Ending::Unaffordable(wait, why) => {
+                stage.parking.could_not_pay(self.clock.now());
+                pipeline.gate(stage);
+                moving.event.error = Some(why);
+                moving.wait(millis(wait))
+            }
+            Ending::OverBudget(why) => moving.die(Reason::OverBudget, Some(why)),
             Ending::Rejected => moving.die(Reason::Rejected, problem),
             Ending::InDoubt => moving.die(Reason::InDoubt, None),
             Ending::Exhausted(upstream) => moving.exhausted(upstream),
         }
     }
 
+    fn stage_span(&self, Moving { event, trail, .. }: &Moving, began: Millis) -> Option<Span> {
+        self.board.tracer.records(trail.span).then(|| {
+            let mut span =
+                Span::under(trail.span, format!("stage {}", event.queue.stage), time(began));
+            span.kind = SpanKind::Consumer;
+            label(&mut span, event, &event.queue.stage);
+            span
+        })
+    }
+
     fn call(
         &self,
         stage: &Stage,
-        Moving { event, record, .. }: &Moving,
+        Moving { event, record, trail, .. }: &Moving,
         input: Body,
         bodies: &Bodies,
     ) -> Result<Call, String> {
@@ -85,17 +127,11 @@ impl Pipelines {
         }
         headers.remove(EVENT_ID);
         add(&mut headers, EVENT_ID.as_str(), event.id.as_bytes());
-        if !headers.contains_key(TRACEPARENT) {
-            // An id has the form of a trace id, so the spans of all its stages fall into one trace.
-            add(
-                &mut headers,
-                TRACEPARENT.as_str(),
-                format!("00-{}-{:016x}-01", event.id, fastrand::u64(1..)).as_bytes(),
-            );
-        }
+        trail.span.put_in(&mut headers);
+        let caller = record.caller.as_deref().map(Into::into);
         if stage.agent.is_model() {
             return Ok(Call::new(
-                None,
+                caller,
                 headers,
                 stage.agent.prompt(stage.agent.name(), input, bodies, self.max_body)?,
             ));
@@ -124,7 +160,7 @@ impl Pipelines {
                 (Method::POST, String::new(), None)
             }
         };
-        Ok(Call::new(None, headers, Payload::Service { method, path, query, body: input.bytes }))
+        Ok(Call::new(caller, headers, Payload::Service { method, path, query, body: input.bytes }))
     }
 }
 

@@ -4,12 +4,11 @@
 
 use super::{
     Pipelines,
-    moves::{Moving, SOLO},
+    moves::{Moved, Moving, News, SOLO},
     slots::{Slot, Slots},
 };
 use fuseboard_store::{
-    Accepted, Applied, Batch, Bodies, Event, Forget, Move, NewEvent, Queue, State, StoreError,
-    Switch,
+    Accepted, Applied, Batch, Bodies, Event, Forget, NewEvent, Queue, State, StoreError, Switch,
 };
 use futures_util::FutureExt;
 use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
@@ -31,7 +30,7 @@ type Reply<T> = oneshot::Sender<Result<T, StoreError>>;
 pub(super) enum Request {
     Accept(Box<NewEvent>, Reply<Accepted>),
     /// Answers whether each was applied.
-    Move(Vec<Move>, Reply<Vec<bool>>),
+    Move(Vec<Moved>, Reply<Vec<bool>>),
     /// Answers how many events its batch forgot.
     Forget(Vec<Forget>, Reply<usize>),
     Switch(Switch, bool, Reply<()>),
@@ -50,9 +49,9 @@ pub(super) struct Scheduler {
     pipelines: Arc<Pipelines>,
     inbox: mpsc::Receiver<Request>,
     slots: HashMap<Queue, Slots>,
-    runs: JoinSet<(Queue, Slot, Move)>,
+    runs: JoinSet<(Queue, Slot, Moved)>,
     /// Held until they are stored, so that an answer outlives a full disk.
-    finished: Vec<Move>,
+    finished: Vec<Moved>,
     /// Set while the store fails.
     retry_at: Option<Instant>,
     started: Instant,
@@ -99,6 +98,7 @@ impl Scheduler {
                 tokio::select! {
                     request = self.inbox.recv() => requests.extend(request),
                     Some(Ok(ended)) = self.runs.join_next() => self.finish(ended),
+                    () = self.pipelines.purses.charged.notified() => {}
                     () = sleep(nap) => {}
                 }
             }
@@ -117,20 +117,27 @@ impl Scheduler {
         self.retry_at.map(|at| at - Instant::now()).or(soonest).unwrap_or(Duration::MAX)
     }
 
-    fn finish(&mut self, (queue, slot, change): (Queue, Slot, Move)) {
+    fn finish(&mut self, (queue, slot, change): (Queue, Slot, Moved)) {
         self.slots.get_mut(&queue).into_iter().for_each(|slots| slots.free(slot));
         self.finished.push(change);
     }
 
     /// Returns whether there was anything to write.
     async fn commit(&mut self, requests: Vec<Request>, with_runs: bool) -> bool {
-        let moves = if with_runs { std::mem::take(&mut self.finished) } else { Vec::new() };
-        let (of_runs, mut batch) = (
-            moves.len(),
-            Batch { moves, max_backlog: self.pipelines.max_backlog, ..Batch::default() },
-        );
-        let waiting: Vec<_> =
-            requests.into_iter().filter_map(|request| self.add(request, &mut batch)).collect();
+        let (mut moves, charges) = if with_runs {
+            (std::mem::take(&mut self.finished), self.pipelines.purses.take_charges())
+        } else {
+            Default::default()
+        };
+        let (of_runs, mut batch) =
+            (moves.len(), Batch { max_backlog: self.pipelines.max_backlog, ..Batch::default() });
+        let waiting: Vec<_> = requests
+            .into_iter()
+            .filter_map(|request| self.add(request, &mut batch, &mut moves))
+            .collect();
+        let news: Vec<News>;
+        (batch.moves, news) = moves.into_iter().unzip();
+        batch.charges = charges.iter().map(|(purse, cost)| (purse.event.clone(), *cost)).collect();
         let arriving =
             batch.moves.iter().map(|it| &it.event).chain(batch.accept.iter().map(|it| &it.event));
         for event in arriving.filter(|event| event.state == State::Waiting) {
@@ -141,7 +148,7 @@ impl Scheduler {
         }
         let probes =
             if with_runs && !self.draining { self.add_claims(&mut batch) } else { Vec::new() };
-        if of_runs == 0 && waiting.is_empty() && probes.is_empty() {
+        if of_runs == 0 && charges.is_empty() && waiting.is_empty() && probes.is_empty() {
             self.retry_at = self.retry_at.filter(|_| !with_runs);
             return false;
         }
@@ -156,6 +163,9 @@ impl Scheduler {
                 if with_runs && self.retry_at.take().is_some() {
                     tracing::info!("the store works again");
                 }
+                let told =
+                    batch.moves.iter().zip(news).zip(&applied.moved).filter(|(_, moved)| **moved);
+                told.for_each(|((change, news), _)| self.pipelines.tell(&change.event, news));
                 self.applied(&batch, applied, of_runs, waiting, probes);
             }
             Err(error) => {
@@ -164,14 +174,20 @@ impl Scheduler {
                         "the store failed, so events wait and new ones are refused: {error}"
                     );
                 }
-                self.finished.extend_from_slice(&batch.moves[..of_runs]);
+                self.finished.extend(batch.moves[..of_runs].iter().cloned().zip(news));
+                self.pipelines.purses.add_charges(charges);
                 waiting.into_iter().for_each(|waiting| waiting.fail(error.clone()));
             }
         }
         true
     }
 
-    fn add(&mut self, request: Request, batch: &mut Batch) -> Option<Waiting> {
+    fn add(
+        &mut self,
+        request: Request,
+        batch: &mut Batch,
+        all_moves: &mut Vec<Moved>,
+    ) -> Option<Waiting> {
         Some(match request {
             Request::Accept(new, reply) => {
                 batch.accept.push(*new);
@@ -179,7 +195,7 @@ impl Scheduler {
             }
             Request::Move(moves, reply) => {
                 let count = moves.len();
-                batch.moves.extend(moves);
+                all_moves.extend(moves);
                 Waiting::Move(count, reply)
             }
             Request::Forget(forget, reply) => {
@@ -271,7 +287,7 @@ async fn run(
     slot: Slot,
     event: Event,
     bodies: Bodies,
-) -> (Queue, Slot, Move) {
+) -> (Queue, Slot, Moved) {
     let (queue, place) = (event.queue.clone(), pipelines.stage(&event.queue));
     let ran = match place {
         Some((pipeline, stage)) => {

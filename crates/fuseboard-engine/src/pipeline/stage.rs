@@ -1,6 +1,6 @@
 //! A pipeline's stages, and whether each can work now.
 
-use super::{EVENT, body_of_stage};
+use super::{EVENT, body_of_stage, parking::Parking};
 use crate::{
     Agent, Board, Upstream,
     plan::{Input, PipelinePlan},
@@ -24,13 +24,14 @@ pub(super) struct Stage {
     pub(super) input: Input,
     /// The bodies that its input and its prompt may need, besides the previous answer.
     pub(super) needs: Vec<String>,
+    pub(super) parking: Parking,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Gate {
     /// This many events may be in flight.
     Flowing(usize),
-    /// Parked, but a half-open breaker would take an untried event as a probe, or a suspect.
+    /// Parked, but a half-open breaker or a short budget would take an untried event as a probe, or a suspect.
     Probing {
         untried: bool,
         suspect: bool,
@@ -68,12 +69,24 @@ impl Pipeline {
                 input: stage.input.clone(),
                 needs: needs.into_iter().map(body_of_stage).collect(),
                 agent,
+                parking: Parking::default(),
             })
         });
         Self { stages: stages.collect(), plan, paused: false.into() }
     }
 
     pub(super) fn gate(&self, stage: &Stage) -> Gate {
+        let now = stage.agent.tracer.clock.now();
+        let gate = match (self.gate_of_upstreams(stage), stage.parking.asks_again_at()) {
+            (_, Some(at)) if now < at => Gate::Parked,
+            (Gate::Flowing(_), Some(_)) => Gate::Probing { untried: true, suspect: true },
+            (gate, _) => gate,
+        };
+        stage.parking.observe(!matches!(gate, Gate::Flowing(_)), now);
+        gate
+    }
+
+    fn gate_of_upstreams(&self, stage: &Stage) -> Gate {
         let mut gate = Gate::Parked;
         let open_to_calls = |upstream: &&Arc<Upstream>| {
             !self.paused.load(Relaxed) && upstream.policy.throttled_for().is_none()

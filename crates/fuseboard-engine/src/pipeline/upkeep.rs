@@ -2,20 +2,20 @@
 
 use super::{
     Pipelines,
-    moves::{Moving, Reason},
+    moves::{Moved, Moving, Reason},
     redrive::Schedule,
     scheduler::Request,
     stage::Pipeline,
 };
 use crate::{Error, clock::millis, plan::PipelinePlan};
-use fuseboard_store::{Count, Filter, Forget, Move, Scan, State};
+use fuseboard_store::{Count, Filter, Forget, Scan, State};
 use std::time::Duration;
 
 pub(super) const PAGE: usize = 256;
 const TICK: Duration = Duration::from_secs(1);
 
 impl Moving {
-    pub(super) fn expire(self, pipeline: &Pipeline) -> Move {
+    pub(super) fn expire(self, pipeline: &Pipeline) -> Moved {
         let limit = humantime::format_duration(pipeline.plan.max_age);
         self.die(Reason::Expired, Some(format!("unfinished after {limit} (max_age)")))
     }
@@ -26,6 +26,10 @@ impl Pipelines {
         let mut schedules: Vec<_> = self.pipelines.iter().filter_map(Schedule::new).collect();
         let tick = schedules.iter().map(Schedule::every).fold(TICK, Duration::min);
         loop {
+            // A stage with no work that is due would not otherwise notice when it parks.
+            for pipeline in self.pipelines.iter().filter(|_| self.board.tracer.exporter.is_some()) {
+                pipeline.stages.iter().for_each(|stage| _ = pipeline.gate(stage));
+            }
             // The scheduler logs a store that fails, and the next tick tries again.
             if let Err(error) = self.tidy(&mut schedules).await {
                 tracing::debug!("upkeep: {error}");
@@ -78,7 +82,7 @@ impl Pipelines {
     async fn sweep(
         &self,
         scan: Scan,
-        decide: impl Fn(Moving) -> Option<Move>,
+        decide: impl Fn(Moving) -> Option<Moved>,
     ) -> Result<(), Error> {
         loop {
             let page = self.store.scan(scan.clone(), PAGE).await?.into_iter();
@@ -109,7 +113,7 @@ impl Pipelines {
     }
 
     /// Answers for each move whether the event was still as it had been read.
-    pub(super) async fn apply(&self, moves: Vec<Move>) -> Result<Vec<bool>, Error> {
+    pub(super) async fn apply(&self, moves: Vec<Moved>) -> Result<Vec<bool>, Error> {
         if moves.is_empty() {
             Ok(Vec::new())
         } else {

@@ -4,15 +4,13 @@ use super::{
     Pipelines,
     moves::replaced_body,
     record::{Entry, Happening, Record},
+    trail::Trail,
 };
-use crate::{Error, body};
-use fuseboard_store::{Event, Millis};
+use crate::{Error, body, timestamp};
+use fuseboard_store::{Event, Usd};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
-use std::{
-    collections::BTreeMap,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::collections::BTreeMap;
 
 /// A larger input that was replaced is left to its own route.
 const LARGEST_REPLACED_SHOWN: usize = 16 * 1024;
@@ -28,6 +26,8 @@ pub struct View {
     pub attempts: u32,
     pub trace_id: Option<String>,
     pub cost_usd: Option<f64>,
+    /// Why that is not exact.
+    pub cost_is: Option<String>,
     pub meta: BTreeMap<String, String>,
     pub result: Option<Box<RawValue>>,
     pub history: Vec<Map<String, Value>>,
@@ -47,7 +47,8 @@ impl Pipelines {
             history.push(self.entry(&event.id, entry).await?);
         }
         let state = self.shown(&event.queue, event.state).as_str().into();
-        let Event { id, queue, reason, error, meta, .. } = event;
+        let trace_id = Some(Trail::of(&event, &record).span.trace_id());
+        let Event { id, queue, reason, error, meta, cost, .. } = event;
         let (pipeline, stage, attempts) = (queue.pipeline, queue.stage, record.attempts);
         Ok(View {
             id,
@@ -57,8 +58,9 @@ impl Pipelines {
             reason,
             error,
             attempts,
-            trace_id: None,
-            cost_usd: None,
+            trace_id,
+            cost_usd: cost.known().map(Usd::dollars),
+            cost_is: cost.caveat().map(String::from),
             meta,
             result,
             history,
@@ -70,6 +72,9 @@ impl Pipelines {
             return Ok(Map::new());
         };
         shown.insert("at".into(), timestamp(entry.at).into());
+        if let Some(nanos) = shown.shift_remove("cost").and_then(|cost| cost.as_u64()) {
+            shown.insert("cost_usd".into(), Usd::from_nanos(nanos).dollars().into());
+        }
         if let Happening::Replayed { replaced: Some(edition), .. } = entry.what
             && let Some(old) = self.store.body(id, &replaced_body(edition)).await?
             && old.bytes.len() <= LARGEST_REPLACED_SHOWN
@@ -81,9 +86,4 @@ impl Pipelines {
         }
         Ok(shown)
     }
-}
-
-fn timestamp(at: Millis) -> String {
-    humantime::format_rfc3339_millis(UNIX_EPOCH + Duration::from_millis(at.unsigned_abs()))
-        .to_string()
 }

@@ -2,9 +2,13 @@
 
 use super::*;
 use crate::{
+    alerts::{Alerts, Webhook},
+    money::Ledger,
     pipeline::{Query, Shown, View},
     plan::{Input, PipelinePlan, StagePlan},
 };
+use serde_json::Value;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use tokio::task::JoinHandle;
 
 pub const MINUTE: Duration = Duration::from_secs(60);
@@ -46,13 +50,33 @@ impl Service {
     }
 }
 
+/// What outlasts a restart.
+pub struct World {
+    pub spans: Arc<Spans>,
+    pub alerts: Arc<Mutex<Vec<Value>>>,
+    pub webhook_fails: Arc<AtomicBool>,
+    clock: Clock,
+    folder: tempfile::TempDir,
+}
+
+impl World {
+    fn webhook(&self) -> Webhook {
+        let (alerts, fails) = (self.alerts.clone(), self.webhook_fails.clone());
+        Box::new(move |json| {
+            let takes = !fails.load(Relaxed);
+            alerts.lock().extend(takes.then(|| serde_json::from_slice::<Value>(&json).unwrap()));
+            Box::pin(async move { takes.then_some(()).ok_or("status 500".into()) })
+        })
+    }
+}
+
 pub struct Line {
     pub rig: Rig,
     pub pipelines: Arc<Pipelines>,
+    pub ledger: Arc<Ledger>,
     pub store: Arc<TestStore>,
+    pub world: World,
     working: JoinHandle<()>,
-    clock: Clock,
-    folder: tempfile::TempDir,
 }
 
 type Adjust<'a> = &'a dyn Fn(&mut Plan, &mut PipelinePlan);
@@ -60,33 +84,24 @@ type Adjust<'a> = &'a dyn Fn(&mut Plan, &mut PipelinePlan);
 impl Line {
     pub async fn start(services: &[&Service], adjust: Adjust<'_>) -> Self {
         fastrand::seed(1);
-        Self::open(
-            tempfile::tempdir().unwrap(),
-            Clock::simulated(1_800_000_000_000),
-            services,
-            adjust,
-        )
-        .await
+        let (clock, folder) = (Clock::simulated(START), tempfile::tempdir().unwrap());
+        let (spans, alerts, webhook_fails) = Default::default();
+        Self::open(World { spans, alerts, webhook_fails, clock, folder }, services, adjust).await
     }
 
     /// As after `kill -9`.
     pub async fn restart(self, services: &[&Service], adjust: Adjust<'_>) -> Self {
-        let Self { rig, pipelines, store, working, clock, folder } = self;
+        let Self { rig, pipelines, ledger, store, working, world } = self;
         working.abort();
-        drop((working.await, rig, pipelines));
+        drop((working.await, rig, pipelines, ledger));
         while Arc::strong_count(&store) > 1 {
             sleep(Duration::from_millis(1)).await;
         }
         drop(store);
-        Self::open(folder, clock, services, adjust).await
+        Self::open(world, services, adjust).await
     }
 
-    async fn open(
-        folder: tempfile::TempDir,
-        clock: Clock,
-        services: &[&Service],
-        adjust: Adjust<'_>,
-    ) -> Self {
+    async fn open(world: World, services: &[&Service], adjust: Adjust<'_>) -> Self {
         let names: Vec<String> = ('a'..).take(services.len()).map(String::from).collect();
         let stage = |name: &String| StagePlan {
             name: name.clone(),
@@ -94,17 +109,39 @@ impl Line {
             input: Input::Previous,
         };
         let mut pipeline = PipelinePlan::new("p".into(), names.iter().map(stage).collect());
-        let rig = rig(services.iter().map(|service| service.script()).collect(), |plan| {
-            plan.agents
-                .extend(names.iter().enumerate().map(|(index, name)| agent(name, vec![index])));
-            adjust(plan, &mut pipeline);
-        });
-        let store = TestStore::new(Embedded::open(folder.path()).unwrap());
-        let settings =
-            Settings { pipelines: vec![pipeline], max_backlog: 1 << 20, max_body: 4096, clock };
+        let tracer = Tracer { clock: world.clock, exporter: Some(world.spans.clone()) };
+        let rig =
+            traced_rig(tracer, services.iter().map(|service| service.script()).collect(), |plan| {
+                plan.agents
+                    .extend(names.iter().enumerate().map(|(index, name)| agent(name, vec![index])));
+                adjust(plan, &mut pipeline);
+            });
+        let store = TestStore::new(Embedded::open(world.folder.path()).unwrap());
+        let settings = Settings { pipelines: vec![pipeline], max_backlog: 1 << 20, max_body: 4096 };
         let (pipelines, work) =
             Pipelines::open(rig.board.clone(), store.clone(), settings).await.unwrap();
-        Self { rig, pipelines, store, working: tokio::spawn(work), clock, folder }
+        let ledger = Ledger::open(rig.board.clone(), store.clone()).await.unwrap();
+        let (books, alerts) = (
+            ledger.clone(),
+            Alerts::open(pipelines.clone(), Some(world.webhook()), MINUTE * 5).await,
+        );
+        let working =
+            tokio::spawn(async move { _ = tokio::join!(work, books.keep(), alerts.keep()) });
+        Self { rig, pipelines, ledger, store, world, working }
+    }
+
+    pub async fn call(&self, agent: &str, call: Call) -> crate::Reply {
+        self.rig.board.agent(agent).unwrap().call(call, &self.pipelines).await
+    }
+
+    /// The kinds of the alerts since the last look.
+    pub fn alerts(&self) -> Vec<String> {
+        self.world
+            .alerts
+            .lock()
+            .drain(..)
+            .map(|alert| alert["kind"].as_str().unwrap().into())
+            .collect()
     }
 
     pub async fn send(&self, body: &str) -> String {

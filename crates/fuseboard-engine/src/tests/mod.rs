@@ -1,19 +1,24 @@
 //! The call path on a simulated clock, against scripted upstreams that speak HTTP over pipes in memory.
 
+mod alerts;
+mod budgets;
 mod calls;
 mod healing;
 mod last_resorts;
 mod line;
 mod models;
 mod pipelines;
+mod prices;
 mod prompts;
 mod store;
 mod streams;
+mod traces;
 
 use crate::{
     Board, Body, Call, Clock, Payload, Source,
     pipeline::{Pipelines, Settings},
     plan::{AgentPlan, Api, Plan, Streaming, Timeouts, UpstreamPlan},
+    trace::{Context, Exporter, Span, Tracer},
     upstream::{Connection, Dial},
 };
 use bytes::Bytes;
@@ -70,6 +75,26 @@ struct Rig {
     log: Arc<Mutex<Vec<String>>>,
 }
 
+/// 2027-01-15, at 08:00 UTC.
+const START: i64 = 1_800_000_000_000;
+
+#[derive(Default)]
+struct Spans(Mutex<Vec<Span>>);
+
+impl Exporter for Spans {
+    fn samples(&self, _: u128, parent: Option<Context>) -> bool {
+        parent.is_none_or(Context::is_sampled)
+    }
+
+    fn wants_content(&self) -> bool {
+        false
+    }
+
+    fn export(&self, span: Span) {
+        self.0.lock().push(span);
+    }
+}
+
 fn agent(name: &str, upstreams: Vec<usize>) -> AgentPlan {
     AgentPlan {
         name: name.into(),
@@ -79,17 +104,23 @@ fn agent(name: &str, upstreams: Vec<usize>) -> AgentPlan {
         cache: None,
         fixed: None,
         queue: false,
+        budget: None,
         prompting: Default::default(),
     }
 }
 
 /// One agent over upstreams named `a`, `b` and so on, with the default settings less jitter.
 fn rig(scripts: Vec<Vec<Act>>, adjust: impl FnOnce(&mut Plan)) -> Rig {
+    traced_rig(Tracer { clock: Clock::simulated(START), exporter: None }, scripts, adjust)
+}
+
+fn traced_rig(tracer: Tracer, scripts: Vec<Vec<Act>>, adjust: impl FnOnce(&mut Plan)) -> Rig {
     let upstream = |name: char| UpstreamPlan {
         name: name.into(),
         api: Api::Http,
         url: "http://stand-in/".parse().unwrap(),
         model: None,
+        price: None,
         headers: HeaderMap::new(),
         timeouts: Timeouts {
             connect: SECOND * 5,
@@ -114,7 +145,7 @@ fn rig(scripts: Vec<Vec<Act>>, adjust: impl FnOnce(&mut Plan)) -> Rig {
         let acts = scripts[usize::from(upstream.name.as_bytes()[0] - b'a')].clone();
         Script { acts, log: log.clone() }.into_dial(upstream.name.clone())
     };
-    Rig { board: Board::with_dial(plan, dial).unwrap().into(), log }
+    Rig { board: Board::with_dial(plan, tracer, dial).unwrap().into(), log }
 }
 
 impl Script {
@@ -193,8 +224,7 @@ fn service_call(caller: Option<&str>, path: &str, headers: &[(&str, &str)]) -> C
 
 impl Rig {
     async fn reply(&self, call: Call) -> crate::Reply {
-        let settings =
-            Settings { pipelines: vec![], max_backlog: 0, max_body: 0, clock: Clock::simulated(0) };
+        let settings = Settings { pipelines: vec![], max_backlog: 0, max_body: 0 };
         let (none, _) = Pipelines::open(
             self.board.clone(),
             TestStore::new(Embedded::in_memory().unwrap()),

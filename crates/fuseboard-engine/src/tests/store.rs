@@ -3,18 +3,27 @@
 use fuseboard_store::*;
 use std::sync::{
     Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+    atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     mpsc,
 };
 
 pub struct TestStore {
     store: Embedded,
     pub fails: AtomicBool,
+    pub settlements: AtomicUsize,
 }
 
 impl TestStore {
     pub fn new(store: Embedded) -> Arc<Self> {
-        Arc::new(Self { store, fails: false.into() })
+        Arc::new(Self { store, fails: false.into(), settlements: 0.into() })
+    }
+
+    fn write<'a, T: 'a>(&self, work: impl FnOnce() -> Reply<'a, T>) -> Reply<'a, T> {
+        if self.fails.load(Relaxed) {
+            Box::pin(async { Err(StoreError("disk full".into())) })
+        } else {
+            instantly(work())
+        }
     }
 }
 
@@ -29,11 +38,7 @@ fn instantly<'a, T: 'a>(reply: Reply<'a, T>) -> Reply<'a, T> {
 
 impl Store for TestStore {
     fn apply(&self, batch: Arc<Batch>) -> Reply<'_, Applied> {
-        if self.fails.load(Relaxed) {
-            Box::pin(async { Err(StoreError("disk full".into())) })
-        } else {
-            instantly(self.store.apply(batch))
-        }
+        self.write(|| self.store.apply(batch))
     }
 
     fn event(&self, id: &str) -> Reply<'_, Option<Event>> {
@@ -62,5 +67,22 @@ impl Store for TestStore {
 
     fn switches(&self) -> Reply<'_, Vec<Switch>> {
         instantly(self.store.switches())
+    }
+
+    fn settle(&self, settlement: Arc<Settlement>) -> Reply<'_, Vec<Drawn>> {
+        self.settlements.fetch_add(1, Relaxed);
+        self.write(|| self.store.settle(settlement))
+    }
+
+    fn spend(&self, period: std::ops::Range<Millis>) -> Reply<'_, Vec<(Spender, Tally)>> {
+        instantly(self.store.spend(period))
+    }
+
+    fn note(&self, name: &str) -> Reply<'_, Option<String>> {
+        instantly(self.store.note(name))
+    }
+
+    fn set_note(&self, name: &str, text: String) -> Reply<'_, ()> {
+        self.write(|| self.store.set_note(name, text))
     }
 }

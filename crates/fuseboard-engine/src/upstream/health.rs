@@ -1,6 +1,7 @@
 //! What an upstream has been doing lately: for the person on call, and for telling a hung upstream
 //! from an impatient caller.
 
+use crate::trace::Context;
 use fuseboard_core::{
     Policy,
     breaker::{Cause, Change, State},
@@ -38,6 +39,7 @@ pub(crate) struct History {
 struct Trouble {
     last_error: Option<String>,
     last_error_at: Option<Instant>,
+    last_error_trace: Option<Context>,
     why: Option<Cause>,
     since: Option<Instant>,
     closed_at: Option<Instant>,
@@ -58,8 +60,9 @@ impl History {
             && silence / 10 >= Duration::from_micros(self.usual_micros.load(Relaxed))
     }
 
-    pub(crate) fn failed(&self, error: String) {
+    pub(crate) fn failed(&self, error: String, trace: Context) {
         let mut trouble = self.trouble.lock();
+        trouble.last_error_trace = Some(trace);
         (trouble.last_error, trouble.last_error_at) = (Some(error), Some(Instant::now()));
     }
 
@@ -79,9 +82,10 @@ impl History {
         }
         let about_errors = to == State::Open && !matches!(cause, Cause::SlowRate { .. });
         let last_error = trouble.last_error.clone().filter(|_| about_errors);
+        let trace_id = trouble.last_error_trace.filter(|_| about_errors).map(Context::trace_id);
         drop(trouble);
         if to.is_open() {
-            tracing::warn!(upstream, last_error, "breaker {to}: {cause}");
+            tracing::warn!(upstream, last_error, trace_id, "breaker {to}: {cause}");
         } else {
             tracing::info!(upstream, "breaker {to}: {cause}");
         }

@@ -4,7 +4,7 @@ use super::{Fault, Upstream};
 use crate::{Call, headers};
 use bytes::Bytes;
 use fuseboard_core::{Judgement, Verdict};
-use fuseboard_llm::{Exchange, NoAnswer, ProviderError, Route, Usage, verdict_of_status};
+use fuseboard_llm::{Exchange, NoAnswer, ProviderError, Report, Route, verdict_of_status};
 use http::{HeaderMap, HeaderValue, Response, StatusCode, header};
 use std::time::{Duration, SystemTime};
 
@@ -39,7 +39,7 @@ impl Upstream {
         &self,
         mut answer: Response<Bytes>,
         exchange: Option<&Exchange>,
-        usage: &mut Option<Usage>,
+        report: &mut Report,
     ) -> Result<Judged, Fault> {
         let (status, supplied) = (answer.status(), self.target.supplied);
         let configured = self.configured_verdict(status);
@@ -65,7 +65,7 @@ impl Upstream {
             }
             Some(exchange) if status.is_success() => {
                 let reading = exchange.read(answer.body());
-                *usage = reading.usage;
+                *report = reading.report;
                 match (reading.answer, given) {
                     (Ok((verdict, body)), _) => {
                         *answer.body_mut() = body;

@@ -20,6 +20,7 @@ pub(crate) use pool::Connection;
 use crate::{
     StartError,
     metrics::UpstreamMetrics,
+    money::Pricing,
     plan::{Api, UpstreamPlan},
 };
 use fuseboard_core::{Policy, breaker::Breaker};
@@ -40,6 +41,7 @@ pub struct Upstream {
     pub(crate) target: Target,
     /// `None` for a service.
     pub(crate) model: Option<Model>,
+    pub(crate) pricing: Option<Pricing>,
     pub(crate) history: Arc<History>,
     pub(crate) signs: Signs,
     pub(crate) metrics: UpstreamMetrics,
@@ -78,6 +80,7 @@ impl Upstream {
             }
         };
         Ok(Self {
+            pricing: Pricing::of(&plan),
             plan,
             max_body,
             policy,

@@ -5,6 +5,7 @@ use crate::{
     Call, Payload,
     headers::{API_KEYS, is_credential},
     plan::{Api, UpstreamPlan},
+    trace::Context,
 };
 use bytes::Bytes;
 use fuseboard_llm::{Exchange, Supplied};
@@ -55,6 +56,7 @@ impl Target {
         &self,
         call: &Call,
         exchange: Option<&Exchange>,
+        trace: Context,
     ) -> Result<Request<Full<Bytes>>, Fault> {
         let (method, uri, body) = match (&call.payload, exchange) {
             (_, Some(Exchange { uri, body, .. })) => (Method::POST, uri.clone(), body.clone()),
@@ -72,6 +74,7 @@ impl Target {
             (method, uri, call.headers.clone());
         let headers = request.headers_mut();
         exchange.iter().for_each(|exchange| exchange.fit_request(headers));
+        trace.put_in(headers);
         if self.supplied.credentials {
             for name in API_KEYS {
                 headers.remove(name);

@@ -11,7 +11,7 @@ pub(crate) use mend::mend_thinking;
 pub(crate) use read_answer::{Reader, read_count};
 pub(crate) use read_request::read_request;
 pub(crate) use write_answer::{MESSAGE_STOP, Writer, write_message};
-pub(crate) use write_request::{DEFAULT_LIMIT, write_request};
+pub(crate) use write_request::write_request;
 
 use http::HeaderName;
 

@@ -2,8 +2,9 @@
 
 use crate::{
     NoAnswer, Usage,
-    answer::{Content, Count, Event, Frame, Heard, Stop, tokens},
+    answer::{Content, Event, Frame, Heard, Stop},
     json::{Field, Json, has_value, is_word, object, read_object, string},
+    report::{Count, note, tokens},
 };
 use serde::Deserialize;
 use std::mem::take;
@@ -51,8 +52,14 @@ struct Reported {
     input_tokens: Count,
     cache_read_input_tokens: Count,
     cache_creation_input_tokens: Count,
+    cache_creation: Option<CacheCreation>,
     output_tokens: Count,
     output_tokens_details: Option<OutputDetails>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+struct CacheCreation {
+    ephemeral_1h_input_tokens: Count,
 }
 
 #[derive(Clone, Copy, Deserialize)]
@@ -79,6 +86,12 @@ enum Open {
     },
 }
 
+impl Block<'_> {
+    fn measure(&self, heard: &mut Heard) {
+        heard.report.said(self.text.or(self.thinking).or(self.partial_json).or(self.input), "\"\"");
+    }
+}
+
 impl Reader {
     pub(crate) fn whole(&mut self, json: &str, heard: &mut Heard) -> Result<(), NoAnswer> {
         const UNREAD: &str = "the answer is not a message";
@@ -90,6 +103,7 @@ impl Reader {
         stop(message.stop_reason, heard)?;
         let blocks = message.content.filter(|blocks| !blocks.is_empty() || heard.stop.is_some());
         let blocks = blocks.ok_or(NoAnswer::Malformed(UNREAD))?;
+        blocks.iter().for_each(|block| block.measure(heard));
         let Some(content) = &mut heard.content else { return Ok(()) };
         blocks.iter().try_for_each(|block| self.open_block(block, content))
     }
@@ -99,11 +113,13 @@ impl Reader {
             NoAnswer::unread(data, "a frame of the stream is not an event of a message")
         })?;
         let block = event.content_block.or(event.delta).unwrap_or_default();
+        block.measure(heard);
         let has_text = [block.text, block.thinking, block.partial_json].into_iter().any(has_value);
         let is_content = match event.kind.map_or("", |kind| kind.get().trim_matches('"')) {
             kind if kind == "error" || has_value(event.error) => return Err(NoAnswer::error(data)),
             "message_start" => {
                 event.message.iter().for_each(|message| self.begin(message, heard));
+                heard.report.is_early = true;
                 false
             }
             "content_block_start" => {
@@ -139,7 +155,7 @@ impl Reader {
 
     fn begin(&mut self, message: &Message, heard: &mut Heard) {
         self.report(message.usage, heard);
-        heard.content.iter_mut().for_each(|it| it.identify(message.id, message.model));
+        heard.identify(message.id, message.model);
     }
 
     /// Each report is a running total, and may leave out what has not changed.
@@ -150,19 +166,26 @@ impl Reader {
         it.cache_read_input_tokens = new.cache_read_input_tokens.or(it.cache_read_input_tokens);
         it.cache_creation_input_tokens =
             new.cache_creation_input_tokens.or(it.cache_creation_input_tokens);
+        it.cache_creation = new.cache_creation.or(it.cache_creation);
         it.output_tokens = new.output_tokens.or(it.output_tokens);
         it.output_tokens_details = new.output_tokens_details.or(it.output_tokens_details);
         let (cache_read, cache_write) =
             (tokens(it.cache_read_input_tokens), tokens(it.cache_creation_input_tokens));
         let output = tokens(it.output_tokens);
-        heard.usage = it.input_tokens.map(|uncached| Usage {
-            input: u64::from(uncached) + cache_read + cache_write,
-            cache_read,
-            cache_write,
-            output,
-            reasoning: tokens(it.output_tokens_details.and_then(|it| it.thinking_tokens))
-                .min(output),
-        });
+        heard.report.used(it.input_tokens.map(|uncached| {
+            Usage {
+                input: u64::from(uncached) + cache_read + cache_write,
+                cache_read,
+                cache_write,
+                cache_write_1h: tokens(
+                    it.cache_creation.and_then(|it| it.ephemeral_1h_input_tokens),
+                )
+                .min(cache_write),
+                output,
+                reasoning: tokens(it.output_tokens_details.and_then(|it| it.thinking_tokens))
+                    .min(output),
+            }
+        }));
     }
 
     /// The blocks of tools that Anthropic ran itself are not the caller's to see or answer.
@@ -203,6 +226,7 @@ impl Reader {
 }
 
 fn stop(reason: Field, heard: &mut Heard) -> Result<(), NoAnswer> {
+    note(&mut heard.report.finish_reason, reason);
     let Some(reason) = reason else { return Ok(()) };
     heard.stopped(match reason.get().trim_matches('"') {
         "max_tokens" | "model_context_window_exceeded" => Stop::Length,

@@ -150,7 +150,7 @@ fn stop_reason(answer: &Answer) -> &'static str {
 
 /// The API must have counts, so those that are unknown are zero.
 fn usage(answer: &Answer) -> Json<'static> {
-    let Usage { input, cache_read, cache_write, output, reasoning } =
+    let Usage { input, cache_read, cache_write, output, reasoning, .. } =
         answer.usage.unwrap_or_default();
     object! {
         "input_tokens": input.saturating_sub(cache_read + cache_write),

@@ -2,6 +2,7 @@
 
 use super::schema::enforceable;
 use crate::{
+    DEFAULT_LIMIT,
     conversation::{
         Conversation, Format, Media, PDF, Part, Source, Tool, ToolChoice, Turn, is_plain_name,
     },
@@ -10,8 +11,6 @@ use crate::{
 };
 use bytes::Bytes;
 
-/// The API must have a limit.
-pub(crate) const DEFAULT_LIMIT: u64 = 16_384;
 const IMAGES: [&str; 4] = ["image/jpeg", "image/png", "image/gif", "image/webp"];
 
 pub(crate) fn write_request(it: &Conversation, to: &Recipient) -> Result<Bytes, String> {

@@ -1,9 +1,10 @@
 //! A whole answer and a chunk of a stream have the same form. A stream has no sentinel.
 
 use crate::{
-    NoAnswer, Usage,
-    answer::{Content, Count, Event, Frame, Heard, Stop, tokens},
+    NoAnswer, Report, Usage,
+    answer::{Content, Event, Frame, Heard, Stop},
     json::{Field, has_value, read_object},
+    report::{Count, note, tokens},
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -76,7 +77,9 @@ struct FunctionCall<'a> {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Reported {
+struct Reported<'a> {
+    #[serde(borrow)]
+    service_tier: Field<'a>,
     prompt_token_count: Count,
     tool_use_prompt_token_count: Count,
     cached_content_token_count: Count,
@@ -97,14 +100,16 @@ pub(crate) fn read_frame(json: &str, heard: &mut Heard) -> Result<Frame, NoAnswe
     if has_value(chunk.error) {
         return Err(NoAnswer::error(json));
     }
-    heard.usage = chunk.usage_metadata.and_then(usage).or(heard.usage);
+    read_usage(chunk.usage_metadata, &mut heard.report);
+    heard.identify(chunk.response_id, chunk.model_version);
     let content = heard.content.get_or_insert_default();
-    content.identify(chunk.response_id, chunk.model_version);
     let candidate = chunk.candidates.into_iter().flatten().next();
     let (parts, finish) = candidate.map_or((None, None), |it| (it.content, it.finish_reason));
+    note(&mut heard.report.finish_reason, finish);
     let is_blocked = chunk.prompt_feedback.is_some_and(|it| has_value(it.block_reason));
     let stop = if is_blocked { Some(Stop::Blocked) } else { stop(finish)? };
     for part in parts.and_then(|it| it.parts).unwrap_or_default() {
+        heard.report.said(part.text.or(part.function_call.as_ref().and_then(|it| it.args)), "\"\"");
         add(part, content)?;
     }
     let is_content = stop.is_some() || !content.events.is_empty();
@@ -138,15 +143,15 @@ fn stop(reason: Field) -> Result<Option<Stop>, NoAnswer> {
     }))
 }
 
-fn usage(metadata: &RawValue) -> Option<Usage> {
-    let it: Reported = read_object(metadata.get())?;
-    let input = u64::from(it.prompt_token_count?) + tokens(it.tool_use_prompt_token_count);
+fn read_usage(metadata: Field, report: &mut Report) {
+    let Some(it) = metadata.and_then(|json| read_object::<Reported>(json.get())) else { return };
+    note(&mut report.service_tier, it.service_tier);
     let reasoning = tokens(it.thoughts_token_count);
-    Some(Usage {
-        input,
-        cache_read: tokens(it.cached_content_token_count).min(input),
-        cache_write: 0,
+    report.used(it.prompt_token_count.map(|prompt| Usage {
+        input: u64::from(prompt) + tokens(it.tool_use_prompt_token_count),
+        cache_read: tokens(it.cached_content_token_count).min(prompt.into()),
         output: tokens(it.candidates_token_count) + reasoning,
         reasoning,
-    })
+        ..Usage::default()
+    }));
 }

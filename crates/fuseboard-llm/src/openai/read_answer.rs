@@ -5,6 +5,7 @@ use crate::{
     NoAnswer,
     answer::{Content, Event, Frame, Heard, Stop},
     json::{Field, has_value, is_word, read_object, string},
+    report::note,
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -19,6 +20,7 @@ struct Completion<'a> {
     object: Field<'a>,
     id: Field<'a>,
     model: Field<'a>,
+    service_tier: Field<'a>,
     usage: Field<'a>,
 }
 
@@ -128,6 +130,13 @@ impl ChatReader {
         } else if is_word(finish, "length") {
             heard.stopped(Stop::Length);
         }
+        note(&mut heard.report.finish_reason, finish);
+        for text in
+            [message.content, message.refusal, message.reasoning_content.or(message.reasoning)]
+        {
+            heard.report.said(text, "\"\"");
+        }
+        heard.report.said(message.tool_calls, r#"[{"index":0,"function":{"arguments":""}}]"#);
         let Some(content) = &mut heard.content else { return Ok(()) };
         let thought = string(message.reasoning_content).or_else(|| string(message.reasoning));
         content.events.extend(thought.map(Event::Thought));
@@ -189,11 +198,12 @@ fn read<'a>(
 ) -> Result<Completion<'a>, NoAnswer> {
     let completion: Completion =
         read_object(json).ok_or_else(|| NoAnswer::unread(json, otherwise))?;
-    heard.usage = usage::read(completion.usage).or(heard.usage);
+    heard.report.used(usage::read(completion.usage));
+    note(&mut heard.report.service_tier, completion.service_tier);
     if has_value(completion.error) || is_word(completion.object, "error") {
         return Err(NoAnswer::error(json));
     }
-    heard.content.iter_mut().for_each(|it| it.identify(completion.id, completion.model));
+    heard.identify(completion.id, completion.model);
     Ok(completion)
 }
 

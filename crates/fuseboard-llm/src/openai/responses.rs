@@ -7,6 +7,7 @@ use crate::{
     answer::{Frame, Heard, Stop},
     json::{Field, Json, Node, Object, Read, has_value, is_word, object, read_object, string},
     memory::Notes,
+    report::note,
     sse,
     translation::{Answer, new_id},
 };
@@ -54,6 +55,8 @@ pub(crate) fn state_of(request: &Object) -> Read<Option<Vec<String>>> {
 struct Response<'a> {
     #[serde(borrow)]
     id: Field<'a>,
+    model: Field<'a>,
+    service_tier: Field<'a>,
     status: Field<'a>,
     error: Field<'a>,
     output: Option<Vec<Item<'a>>>,
@@ -82,6 +85,7 @@ struct StreamEvent<'a> {
     #[serde(borrow, rename = "type")]
     kind: Field<'a>,
     response: Field<'a>,
+    delta: Field<'a>,
     error: Field<'a>,
 }
 
@@ -91,7 +95,10 @@ impl ResponsesReader {
     pub(crate) fn whole(&self, json: &str, heard: &mut Heard) -> Result<(), NoAnswer> {
         const UNREAD: &str = "the answer is not a response";
         let response: Response = read_object(json).ok_or(NoAnswer::Malformed(UNREAD))?;
-        heard.usage = usage::read(response.usage);
+        heard.report.used(usage::read(response.usage));
+        heard.identify(response.id, response.model);
+        note(&mut heard.report.service_tier, response.service_tier);
+        note(&mut heard.report.finish_reason, response.status);
         if let Some(error) = response.error.filter(|error| has_value(Some(error))) {
             return Err(NoAnswer::error(&object! {"error": Json::raw(error.get())}.to_text()));
         } else if is_word(response.status, "failed") {
@@ -116,6 +123,7 @@ impl ResponsesReader {
     pub(crate) fn frame(&self, data: &str, heard: &mut Heard) -> Result<Frame, NoAnswer> {
         let event: StreamEvent = read_object(data)
             .ok_or(NoAnswer::Malformed("a frame of the stream is not an event of a response"))?;
+        heard.report.said(event.delta, "\"\"");
         let mut read_response = || self.whole(event.response.map_or("", RawValue::get), heard);
         match event.kind.map_or("", |kind| kind.get().trim_matches('"')) {
             _ if has_value(event.error) => Err(NoAnswer::error(data)),

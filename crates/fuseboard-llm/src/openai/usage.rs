@@ -1,7 +1,7 @@
 use crate::{
     Usage,
-    answer::{Count, tokens},
     json::read_object,
+    report::{Count, tokens},
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -40,6 +40,7 @@ pub(super) fn read(usage: Option<&RawValue>) -> Option<Usage> {
         input,
         cache_read,
         cache_write: tokens(of_input.cache_write_tokens).min(input - cache_read),
+        cache_write_1h: 0,
         output,
         reasoning: tokens(of_output.reasoning_tokens).max(output - stated).min(output),
     })

@@ -105,7 +105,8 @@ fn a_200_that_is_no_answer_never_passes_for_one() {
 
 #[test]
 fn input_counts_cached_tokens_and_output_counts_reasoning() {
-    let expected = Usage { input: 100, cache_read: 60, cache_write: 0, output: 30, reasoning: 20 };
+    let expected =
+        Usage { input: 100, cache_read: 60, output: 30, reasoning: 20, ..Usage::default() };
     let cached = json!({"cached_tokens": 60});
     for (route, provider, usage) in [
         (
@@ -131,12 +132,13 @@ fn input_counts_cached_tokens_and_output_counts_reasoning() {
     ] {
         let read = |usage: &str| {
             let body = format!(r#"{{"usage":{usage},"usageMetadata":{usage}}}"#);
-            exchange(route, provider, json!({})).read(&body.into()).usage
+            exchange(route, provider, json!({})).read(&body.into()).report.usage
         };
         assert_eq!(read(&usage.to_string()), Some(expected));
         for absurd in ["-60", "1e99", "\"60\""] {
             assert_eq!(read(&usage.to_string().replace("60", absurd)), None);
         }
+        assert_eq!(read(&usage.to_string().replace("0,", "00000000,")), None);
     }
 }
 

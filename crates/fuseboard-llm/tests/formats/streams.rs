@@ -117,7 +117,7 @@ fn usage_that_only_the_board_asked_for_is_read_and_not_passed_on() {
         reader.feed([TEXT, STOP, usage, DONE].concat().as_bytes()).bytes,
         [TEXT, STOP, DONE].concat()
     );
-    assert_eq!(reader.usage().unwrap().input, 7);
+    assert_eq!(reader.report().usage.unwrap().input, 7);
 }
 
 #[test]

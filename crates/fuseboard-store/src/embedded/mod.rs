@@ -3,13 +3,17 @@
 mod open;
 mod read;
 mod rows;
+mod spend;
 mod worker;
 mod write;
 
 pub use open::OpenError;
 
-use crate::{Applied, Batch, Body, Count, Event, Filter, Group, Reply, Scan, Store, Switch};
-use std::{fs::File, sync::Arc};
+use crate::{
+    Applied, Batch, Body, Count, Drawn, Event, Filter, Group, Millis, Reply, Scan, Settlement,
+    Spender, Store, Switch, Tally,
+};
+use std::{fs::File, ops::Range, sync::Arc};
 use worker::Worker;
 
 pub struct Embedded {
@@ -18,7 +22,7 @@ pub struct Embedded {
     slow: Arc<Worker>,
     /// Last of the connections, since the last to close folds the log into the database.
     writer: Arc<Worker>,
-    /// Marks this process's leases. Since it is the only one here, any other's are abandoned.
+    /// Marks this process's leases and grants. Since it is the only one here, any other's are abandoned.
     owner: i64,
     _lock: Option<File>,
 }
@@ -61,5 +65,25 @@ impl Store for Embedded {
 
     fn switches(&self) -> Reply<'_, Vec<Switch>> {
         self.quick.run(|connection| read::switches(connection))
+    }
+
+    fn settle(&self, settlement: Arc<Settlement>) -> Reply<'_, Vec<Drawn>> {
+        let owner = self.owner;
+        self.writer.run(move |connection| spend::settle(connection, &settlement, owner))
+    }
+
+    fn spend(&self, period: Range<Millis>) -> Reply<'_, Vec<(Spender, Tally)>> {
+        self.slow.run(|connection| spend::read(connection, period))
+    }
+
+    fn note(&self, name: &str) -> Reply<'_, Option<String>> {
+        let (sql, name) = ("SELECT text FROM notes WHERE name = ?", name.to_owned());
+        self.quick.run(move |connection| read::one(connection, sql, [name], |row| row.get(0)))
+    }
+
+    fn set_note(&self, name: &str, text: String) -> Reply<'_, ()> {
+        let values = [name.to_owned(), text];
+        self.writer
+            .run(|connection| write::run(connection, "REPLACE INTO notes VALUES (?, ?)", values))
     }
 }

@@ -1,12 +1,12 @@
 //! The store's types as rows. The words here are part of the format.
 
-use crate::{Body, Event, Queue, State, Switch};
+use crate::{Body, Cost, Event, Queue, State, Switch, Usd};
 use rusqlite::{
     Row, ToSql,
     types::{Assign, FromSql, FromSqlError, FromSqlResult, Type, ValueRef},
 };
 
-pub const EVENT: &str = "SELECT pipeline, stage, id, position, version, state, lane, due, since, size, reason, error, meta, input, record FROM events";
+pub const EVENT: &str = "SELECT pipeline, stage, id, position, version, state, lane, due, since, size, reason, error, meta, input, record, cost, estimated, unpriced FROM events";
 pub const BODY: &str = "SELECT bytes, content_type, content_encoding FROM bodies";
 
 /// From the first two columns.
@@ -33,7 +33,25 @@ pub fn event(row: &Row) -> rusqlite::Result<Event> {
         })?,
         input: row.get(13)?,
         record: row.get(14)?,
+        cost: cost(row, 15)?,
     })
+}
+
+/// From this column and the next two.
+pub fn cost(row: &Row, first: usize) -> rusqlite::Result<Cost> {
+    Ok(Cost { usd: row.get(first)?, estimated: row.get(first + 1)?, unpriced: row.get(first + 2)? })
+}
+
+impl ToSql for Usd {
+    fn to_sql(&self, target: Assign<'_>) -> rusqlite::Result<()> {
+        self.nanos().to_sql(target)
+    }
+}
+
+impl FromSql for Usd {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        u64::column_result(value).map(Self::from_nanos)
+    }
 }
 
 pub fn body(row: &Row) -> rusqlite::Result<Body> {

@@ -5,8 +5,8 @@ use super::{
     rows::{self, BODY, EVENT},
 };
 use crate::{
-    Accepted, Applied, Batch, Bodies, Claim, Claimed, Event, Forget, Lane, Millis, Move, NewEvent,
-    Queue, State,
+    Accepted, Applied, Batch, Bodies, Claim, Claimed, Cost, Event, Forget, Lane, Millis, Move,
+    NewEvent, Queue, State, Usd,
 };
 use rusqlite::{Connection, Params, Result, params};
 use std::collections::BTreeMap;
@@ -22,6 +22,12 @@ pub fn apply(connection: &mut Connection, batch: &Batch, owner: i64) -> Result<A
     let transaction = connection.transaction()?;
     let mut writer = Writer { db: &transaction, owner, changes: BTreeMap::new() };
     let mut applied = Applied::default();
+    for (id, Cost { usd, estimated, unpriced }) in &batch.charges {
+        let sql =
+            "UPDATE events SET cost = min(cost + ?1, ?4), estimated = min(estimated + ?2, ?4),
+                   unpriced = unpriced + ?3 WHERE id = ?5";
+        writer.run(sql, params![usd, estimated, unpriced, Usd::MAX, id])?;
+    }
     for change in &batch.moves {
         applied.moved.push(writer.move_event(change)?);
     }
@@ -255,6 +261,10 @@ impl Writer<'_> {
     }
 
     fn run(&self, sql: &str, values: impl Params) -> Result<()> {
-        self.db.prepare_cached(sql)?.execute(values).map(drop)
+        run(self.db, sql, values)
     }
+}
+
+pub fn run(db: &Connection, sql: &str, values: impl Params) -> Result<()> {
+    db.prepare_cached(sql)?.execute(values).map(drop)
 }

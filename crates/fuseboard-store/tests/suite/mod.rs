@@ -1,6 +1,9 @@
 //! What every store must do, written against the trait alone.
 
+mod money;
+
 use fuseboard_store::*;
+pub use money::*;
 use std::sync::Arc;
 
 /// Somewhere that a store can be opened, dropped as in a crash, and opened again.
@@ -22,7 +25,11 @@ macro_rules! store_suite {
             leases_of_a_crashed_owner_are_abandoned,
             filters_page_count_and_group_alike,
             scans_go_by_due_time_and_by_age,
-            switches_last_across_a_restart
+            switches_last_across_a_restart,
+            charges_add_up_and_no_move_undoes_them,
+            spend_adds_up_by_the_hour_and_is_forgotten,
+            a_grant_stays_within_its_budget_and_a_crash_spends_it,
+            a_note_lasts_across_a_restart
         );
     };
     ($place:ty: $($test:ident),*) => {
@@ -50,6 +57,7 @@ pub fn new(id: &str, adjust: impl FnOnce(&mut Event)) -> NewEvent {
         id: id.into(),
         position: 0,
         version: 0,
+        cost: Cost::default(),
         queue: queue("s"),
         state: State::Waiting,
         lane: 0,

@@ -5,10 +5,12 @@ mod dead_letters;
 mod events;
 mod parameters;
 mod pipelines;
+mod spend;
 
 pub use breakers::BreakerView;
 pub use dead_letters::GroupView;
 pub use pipelines::{Counts, PipelineView, StoreView};
+pub use spend::{BudgetView, SpendView};
 
 use crate::{
     app::App,
@@ -27,7 +29,7 @@ use serde::Serialize;
 use std::sync::{Arc, atomic::Ordering};
 
 const ROUTES: &str = "no such route or method; this port serves /metrics, /healthz, /readyz, /api/breakers, \
-    /api/store, /api/pipelines, /api/events and /api/dead-letters";
+    /api/store, /api/spend, /api/budgets, /api/pipelines, /api/events and /api/dead-letters";
 
 type Shared = State<Arc<App>>;
 type Answer = Result<Response, ApiError>;
@@ -40,6 +42,8 @@ pub fn routes(app: Arc<App>) -> Router {
         .route("/api/breakers/{upstream}/open", post(breakers::switch::<true>))
         .route("/api/breakers/{upstream}/close", post(breakers::switch::<false>))
         .route("/api/store", get(pipelines::store))
+        .route("/api/spend", get(spend::list))
+        .route("/api/budgets", get(spend::budgets))
         .route("/api/pipelines", get(pipelines::list))
         .route("/api/pipelines/{pipeline}/pause", post(pipelines::switch::<true>))
         .route("/api/pipelines/{pipeline}/resume", post(pipelines::switch::<false>))
@@ -106,7 +110,7 @@ async fn readiness(State(app): Shared) -> (StatusCode, &'static str) {
 async fn metrics(State(app): Shared) -> Response {
     // A store that cannot be read must not hide the breakers.
     let overview = app.pipelines.overview().await;
-    let store_is_up = overview.is_ok() && app.pipelines.store_error().is_none();
+    let store_is_up = overview.is_ok() && app.store_error().is_none();
     match app.board.metrics(&overview.unwrap_or_default(), store_is_up) {
         Ok(text) => ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
             .into_response(),

@@ -50,7 +50,7 @@ pub struct StoreView {
 }
 
 pub(super) async fn store(State(app): Shared) -> Answer {
-    json(&StoreView { error: app.pipelines.store_error().map(|error| error.0) })
+    json(&StoreView { error: app.store_error().map(|error| error.0) })
 }
 
 pub(super) async fn list(State(app): Shared) -> Answer {

@@ -1,15 +1,9 @@
 //! One port of a running board.
 
+use crate::outbound::Outbound;
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
-use fuseboard_engine::{BoxError, root_cause};
 use http::{HeaderMap, Method, Request, Response, StatusCode, header};
-use http_body_util::{BodyExt, Full};
-use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::{
-    client::legacy::{Client, connect::HttpConnector},
-    rt::TokioExecutor,
-};
 use percent_encoding::{NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -23,12 +17,7 @@ pub struct Port {
     key: Option<String>,
     /// Where a missing key should go.
     key_variable: &'static str,
-    transport: Transport,
-}
-
-enum Transport {
-    Plain(Client<HttpConnector, Full<Bytes>>),
-    Secure(Client<HttpsConnector<HttpConnector>, Full<Bytes>>),
+    outbound: Outbound,
 }
 
 pub fn segment(name: &str) -> PercentEncode<'_> {
@@ -41,15 +30,7 @@ impl Port {
         key: Option<String>,
         key_variable: &'static str,
     ) -> anyhow::Result<Self> {
-        let client = Client::builder(TokioExecutor::new());
-        let transport = if base.starts_with("https:") {
-            let tls = HttpsConnectorBuilder::new()
-                .with_provider_and_native_roots(rustls::crypto::aws_lc_rs::default_provider())?;
-            Transport::Secure(client.build(tls.https_only().enable_http1().build()))
-        } else {
-            Transport::Plain(client.build_http())
-        };
-        Ok(Self { base, key, key_variable, transport })
+        Ok(Self { outbound: Outbound::to(&base)?, base, key, key_variable })
     }
 
     pub async fn json<T: DeserializeOwned>(&self, method: Method, path: &str) -> anyhow::Result<T> {
@@ -90,28 +71,15 @@ impl Port {
         body: Bytes,
     ) -> anyhow::Result<Response<Bytes>> {
         let patience = if method == Method::GET { READ_PATIENCE } else { Duration::MAX };
-        let exchange = async {
-            let mut request = Request::builder()
-                .method(method)
-                .uri(format!("{}{path}", self.base))
-                .body(Full::new(body))?;
-            *request.headers_mut() = headers;
-            if let Some(key) = &self.key {
-                request
-                    .headers_mut()
-                    .insert(header::AUTHORIZATION, format!("Bearer {}", key.trim()).try_into()?);
-            }
-            let answer = match &self.transport {
-                Transport::Plain(client) => client.request(request),
-                Transport::Secure(client) => client.request(request),
-            };
-            let (head, body) = answer.await?.into_parts();
-            Ok::<_, BoxError>(Response::from_parts(head, body.collect().await?.to_bytes()))
-        };
-        let answer = tokio::time::timeout(patience, exchange)
-            .await
-            .unwrap_or_else(|_| Err("it is silent".into()));
-        answer
-            .map_err(|error| anyhow!("no board answers at {}: {}", self.base, root_cause(&*error)))
+        let mut request =
+            Request::builder().method(method).uri(format!("{}{path}", self.base)).body(body)?;
+        *request.headers_mut() = headers;
+        if let Some(key) = &self.key {
+            request
+                .headers_mut()
+                .insert(header::AUTHORIZATION, format!("Bearer {}", key.trim()).try_into()?);
+        }
+        let answer = self.outbound.send(request, patience, usize::MAX).await;
+        answer.map_err(|error| anyhow!("no board answers at {}: {error}", self.base))
     }
 }

@@ -121,6 +121,8 @@ pub fn show(event: &View, json: bool) {
         ("stage", &event.stage),
         ("state", &state),
         ("meta", &meta),
+        ("cost", &cost(event.cost_usd, event.cost_is.as_deref())),
+        ("trace", &event.trace_id.clone().unwrap_or_default()),
     ];
     for (name, value) in fields
         .into_iter()
@@ -131,10 +133,10 @@ pub fn show(event: &View, json: bool) {
         }
     }
     say!();
-    output::table(["AT", "STAGE", "WHAT", "DETAIL"], event.history.iter().map(history_row));
+    output::table(["AT", "STAGE", "WHAT", "COST", "DETAIL"], event.history.iter().map(history_row));
 }
 
-fn history_row(entry: &Map<String, Value>) -> [String; 4] {
+fn history_row(entry: &Map<String, Value>) -> [String; 5] {
     let text = |name| match entry.get(name) {
         Some(Value::String(text)) => text.clone(),
         None | Some(Value::Null) => String::new(),
@@ -154,7 +156,15 @@ fn history_row(entry: &Map<String, Value>) -> [String; 4] {
         "replayed" => format!("by {}, with a new input", text("by")),
         _ => text("reason"),
     };
-    [text("at"), text("stage"), text("kind"), detail]
+    let cost = cost(text("cost_usd").parse().ok(), entry.get("cost_is").and_then(Value::as_str));
+    [text("at"), text("stage"), text("kind"), cost, detail]
+}
+
+fn cost(usd: Option<f64>, caveat: Option<&str>) -> String {
+    match (usd.filter(|&usd| usd > 0.0).map(output::dollars), caveat) {
+        (Some(amount), Some(caveat)) => format!("{amount} ({caveat})"),
+        (amount, caveat) => amount.or(caveat.map(String::from)).unwrap_or_default(),
+    }
 }
 
 pub fn state(event: &View) -> String {

@@ -30,6 +30,7 @@ mod pipeline;
 mod remote;
 mod send;
 mod serve;
+mod spend;
 mod status;
 
 use crate::config::{self, Config, Source};
@@ -54,8 +55,10 @@ enum Command {
     Check(ConfigPath),
     /// Run the board; SIGTERM finishes the calls in flight
     Serve(ConfigPath),
-    /// Show the breakers and pipelines of a running board
+    /// Show the breakers, pipelines and budgets of a running board
     Status(Remote),
+    /// Show what was spent on models, and how each budget stands
+    Spend(spend::Arguments),
     /// Open or close a breaker on a running board
     Breaker(breaker::Arguments),
     /// Send files to a pipeline; safe to run again after an interruption
@@ -107,6 +110,7 @@ fn run(command: Command) -> Result<(), Exit> {
         Command::Check(path) => check::run(&path),
         Command::Serve(path) => serve::run(&path),
         Command::Status(remote) => runtime()?.block_on(status::run(&remote)),
+        Command::Spend(arguments) => runtime()?.block_on(spend::run(&arguments)),
         Command::Breaker(arguments) => runtime()?.block_on(breaker::run(&arguments)),
         Command::Send(arguments) => runtime()?.block_on(send::run(&arguments)),
         Command::Events(arguments) => runtime()?.block_on(events::run(&arguments)),

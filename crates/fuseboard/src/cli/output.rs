@@ -20,6 +20,17 @@ pub fn span(seconds: f64) -> String {
     humantime::format_duration(Duration::from_secs(seconds.ceil() as u64)).to_string()
 }
 
+/// To the cent, or under a dollar to the millionth. What is not free never shows as zero.
+pub fn dollars(amount: f64) -> String {
+    let digits = match amount {
+        1.0.. => 2,
+        0.000001.. => 6,
+        _ => 9,
+    };
+    let text = format!("${amount:.digits$}");
+    text[..text.trim_end_matches('0').len().max(text.len() - (digits - 2))].into()
+}
+
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {
     let mut table = Table::new();
     table.load_style(NOTHING).set_header(header);

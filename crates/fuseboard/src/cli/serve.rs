@@ -1,23 +1,30 @@
 use super::{ConfigPath, Exit, runtime};
-use crate::{config::process_env, server::Server};
-use anyhow::{Context, anyhow};
+use crate::{
+    server::Server,
+    telemetry::{logs, traces::Traces},
+};
+use anyhow::anyhow;
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::oneshot,
 };
-use tracing::Level;
-use tracing_subscriber::{filter::Targets, prelude::*};
 
 pub fn run(path: &ConfigPath) -> Result<(), Exit> {
     let config = path.load()?;
-    start_logging().map_err(Exit::BadInput)?;
+    logs::start().map_err(Exit::BadInput)?;
     // A call takes two descriptors, and the usual soft limit of 1,024 is less than one bulkhead.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
     let runtime = runtime()?;
     let result = runtime.block_on(async {
-        until_stopped(Server::open(config).await.map_err(Exit::BadInput)?).await
+        let traces = Traces::start().map_err(Exit::BadInput)?;
+        let server = Server::open(config, traces.clone().map(|traces| traces as _));
+        until_stopped(server.await.map_err(Exit::BadInput)?).await?;
+        if let Some(traces) = traces {
+            traces.stop().await;
+        }
+        Ok(())
     });
     // Not waited for: a DNS lookup that hangs.
     runtime.shutdown_background();
@@ -55,15 +62,4 @@ async fn until_stopped(server: Server) -> Result<(), Exit> {
         () = server.run(async { stopped.await.unwrap_or_default() }) => Ok(()),
         () = told_twice => Err(anyhow!("stopped with calls in flight").into()),
     }
-}
-
-/// Only the board's own lines are shown: a library's could hold a URL or a header.
-fn start_logging() -> anyhow::Result<()> {
-    let level = process_env("FUSEBOARD_LOG").filter(|level| !level.is_empty());
-    let level = level.map_or(Ok(Level::INFO), |level| level.parse()).context("FUSEBOARD_LOG")?;
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
-    let lines = lines
-        .log_internal_errors(false)
-        .with_filter(Targets::new().with_target("fuseboard", level));
-    Ok(tracing_subscriber::registry().with(lines).try_init()?)
 }

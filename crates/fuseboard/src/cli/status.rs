@@ -1,8 +1,9 @@
 use super::{
     Exit, Remote,
     output::{self, span},
+    spend,
 };
-use crate::admin::{BreakerView, PipelineView, StoreView};
+use crate::admin::{BreakerView, BudgetView, PipelineView, StoreView};
 use http::Method;
 use serde_json::json;
 
@@ -14,8 +15,11 @@ pub async fn run(remote: &Remote) -> Result<(), Exit> {
     let mut breakers: Vec<BreakerView> = admin.json(Method::GET, "/api/breakers").await?;
     let pipelines = admin.json::<Vec<PipelineView>>(Method::GET, "/api/pipelines").await;
     let store: StoreView = admin.json(Method::GET, "/api/store").await?;
+    let budgets: Vec<BudgetView> = admin.json(Method::GET, "/api/budgets").await?;
     if remote.json {
-        output::json(&json!({"breakers": breakers, "pipelines": pipelines?, "store": store}));
+        output::json(
+            &json!({"breakers": breakers, "pipelines": pipelines?, "store": store, "budgets": budgets}),
+        );
         return Ok(());
     }
     if let Some(error) = &store.error {
@@ -35,6 +39,7 @@ pub async fn run(remote: &Remote) -> Result<(), Exit> {
         let header = ["PIPELINE", "STAGE", "QUEUED", "RUNNING", "PARKED", "DONE", "DEAD", "OLDEST"];
         output::table(header, pipelines.iter().flat_map(pipeline_rows));
     }
+    spend::budgets(&budgets);
     Ok(())
 }
 

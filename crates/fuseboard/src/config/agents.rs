@@ -1,6 +1,7 @@
 use super::{
     field::{Placed, entries, place},
     file::{self, File},
+    money,
     nearest::unknown,
     prompting,
     reader::Reader,
@@ -79,7 +80,8 @@ fn read_agent(
         Some(_) if queue => reader.error(name.at, "an agent with `*` in its name cannot `queue`"),
         _ => {}
     }
-    AgentPlan {
+    let agent = AgentPlan {
+        budget: None,
         queue,
         prompting: prompting::read(reader, keys, is_service == Some(true)),
         name: reader.name(name),
@@ -88,7 +90,8 @@ fn read_agent(
         stream: reader.get("stream", &keys.stream).unwrap_or(Streaming::Live),
         cache: fallback.and_then(|fallback| reader.limit("cache", &fallback.cache)),
         fixed: fixed.and_then(|(keys, is_service)| read_static(reader, keys, is_service)),
-    }
+    };
+    AgentPlan { budget: money::budget(reader, keys, &agent, known), ..agent }
 }
 
 fn read_static(

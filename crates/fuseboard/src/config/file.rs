@@ -2,11 +2,14 @@
 
 use super::{
     field::{Entries, Field, OffOr, Placed, TextOr, not_blank},
-    values::{Address, Key, Text, Url},
+    values::{Address, Dollars, Key, Text, Url},
 };
 use bytesize::ByteSize;
 use fuseboard_core::{Share, Verdict};
-use fuseboard_engine::plan::{Api, Streaming};
+use fuseboard_engine::{
+    money::Period,
+    plan::{Api, Streaming},
+};
 use http::StatusCode;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use serde::Deserialize;
@@ -25,7 +28,7 @@ pub struct File {
     pub max_body: Option<Field<ByteSize>>,
     /// The memory for every agent's `fallback.cache` together. Default: 64MiB.
     pub max_cache: Option<Field<ByteSize>>,
-    /// The folder for events, relative to this file. Default: fuseboard-data.
+    /// The folder for events and spend, relative to this file. Default: fuseboard-data.
     #[serde(default, deserialize_with = "not_blank")]
     pub store: Option<Field<Text>>,
     /// The size of all unfinished events together; past it, new ones are refused. Default: 10GiB.
@@ -48,6 +51,18 @@ pub struct File {
     pub agents: Option<Entries<Agent>>,
     /// Stored events go through agents, one stage after another.
     pub pipelines: Option<Entries<Pipeline>>,
+    /// Tells a webhook of open breakers, dead letters and budgets.
+    #[serde(default, deserialize_with = "not_blank")]
+    pub alerts: Option<Alerts>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Alerts {
+    /// Each alert is POSTed here as JSON, which Slack takes as it is.
+    pub webhook: Field<Url>,
+    /// Alert when a breaker has not been closed for this long. Default: 5m.
+    pub breaker_open_for: Option<Field<Duration>>,
 }
 
 /// An HTTP service, or one model at one provider.
@@ -68,6 +83,9 @@ pub struct Upstream {
     pub api_key: Option<Field<Key>>,
     /// Set on every request.
     pub headers: Option<Entries<Field<Text>>>,
+    /// US dollars for a million tokens. Well-known models need none.
+    #[serde(default, deserialize_with = "not_blank")]
+    pub price: Option<Placed<Price>>,
     /// DNS, TCP and TLS. Default: 5s.
     pub connect_timeout: Option<Field<Duration>>,
     /// One attempt, to its last byte. Default: 30s, and 5m for a model.
@@ -89,8 +107,22 @@ pub struct Upstream {
     pub bulkhead: Option<Bulkhead>,
 }
 
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Price {
+    pub input: Field<Dollars>,
+    /// With reasoning. An embedding model needs none.
+    pub output: Option<Field<Dollars>>,
+    /// Default: `input`.
+    pub cache_read: Option<Field<Dollars>>,
+    /// Default: `input`.
+    pub cache_write: Option<Field<Dollars>>,
+    /// For a cache that lasts an hour. Default: `cache_write`.
+    pub cache_write_1h: Option<Field<Dollars>>,
+}
+
 /// The keys that say which upstream it is, and so have no place in `defaults`.
-pub const IDENTITY: [&str; 5] = ["api", "url", "model", "api_key", "headers"];
+pub const IDENTITY: [&str; 6] = ["api", "url", "model", "api_key", "headers", "price"];
 
 fn defaults_schema(generator: &mut SchemaGenerator) -> Schema {
     let mut schema = Upstream::json_schema(generator);
@@ -163,6 +195,9 @@ pub struct Agent {
     pub stream: Option<Field<Streaming>>,
     /// The last resorts, for when no upstream answers.
     pub fallback: Option<Fallback>,
+    /// For a model: the most that it may spend in each period.
+    #[serde(default, deserialize_with = "not_blank")]
+    pub budget: Option<Placed<Budget>>,
     /// For a model: the limit on output tokens, sent when the caller names none.
     pub max_tokens: Option<Field<u32>>,
     /// For a model given a plain body: the system message.
@@ -173,6 +208,19 @@ pub struct Agent {
     pub output_schema: Option<Placed<serde_json::Value>>,
     /// For a model given a plain body: keep an answer that its token limit cut short. Default: false.
     pub allow_truncated: Option<Field<bool>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Budget {
+    /// US dollars.
+    pub usd: Field<Dollars>,
+    /// Of the calendar, in UTC. Default: day.
+    pub per: Option<Field<Period>>,
+    /// Alert when this share is spent. Default: 80%.
+    pub warn_at: Option<Field<Share>>,
+    /// If false, it only alerts. Default: true.
+    pub enforce: Option<Field<bool>>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -211,6 +259,9 @@ pub struct Pipeline {
     pub max_age: Option<Field<Duration>>,
     /// How long a result, its history and its idempotency key are kept. Default: 7d.
     pub keep_done: Option<Field<Duration>>,
+    /// The most that one event may cost, over all its stages and replays.
+    #[serde(default, deserialize_with = "not_blank")]
+    pub max_cost_usd: Option<Field<Dollars>>,
     /// Where each result is delivered.
     pub to: Option<To>,
 }

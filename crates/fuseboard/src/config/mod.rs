@@ -7,6 +7,7 @@ mod expand;
 mod field;
 mod file;
 mod listeners;
+mod money;
 mod nearest;
 mod pipelines;
 mod prompting;
@@ -26,12 +27,15 @@ use anyhow::{Context, bail};
 use bytesize::ByteSize;
 use file::File;
 use fuseboard_engine::plan::{PipelinePlan, Plan};
+use http::Uri;
 use reader::Reader;
 use std::{
     io::Read,
     net::SocketAddr,
     path::{Path, PathBuf},
+    time::Duration,
 };
+use values::Url;
 
 pub const STARTER: &str = include_str!("starter.yaml");
 
@@ -45,12 +49,14 @@ pub struct Config {
     pub pipelines: Vec<PipelinePlan>,
     pub store: StorePlan,
     pub max_backlog: u64,
+    pub webhook: Option<Uri>,
+    pub breaker_open_for: Duration,
     pub warnings: Vec<String>,
 }
 
 pub enum StorePlan {
     Folder(PathBuf),
-    /// The default folder, of a board that would keep only forced breakers there.
+    /// The default folder, of a board that has neither events nor budgets to keep.
     FolderIfPossible(PathBuf),
     Memory,
 }
@@ -93,8 +99,15 @@ impl Source {
         let (listen, admin, keys) = listeners::read(&mut reader, &file);
         let upstreams = upstreams::read(&mut reader, &file);
         let agents = agents::read(&mut reader, &file, &upstreams);
-        let pipelines = pipelines::read(&mut reader, &file, &agents);
-        let store = pipelines::store(&mut reader, &file, &self.folder, !pipelines.is_empty());
+        let pipelines = pipelines::read(&mut reader, &file, &agents, &upstreams);
+        let needs_store =
+            !pipelines.is_empty() || agents.iter().any(|agent| agent.budget.is_some());
+        let store = pipelines::store(&mut reader, &file, &self.folder, needs_store);
+        let alerts = file.alerts.as_ref();
+        let webhook =
+            alerts.and_then(|keys| reader.read("webhook", &keys.webhook.text)).map(|Url(url)| url);
+        let breaker_open_for =
+            alerts.and_then(|keys| reader.limit("breaker_open_for", &keys.breaker_open_for));
         let mut size = |key, field, default| {
             reader.get(key, field).unwrap_or(ByteSize::mib(default)).0 as usize
         };
@@ -110,6 +123,8 @@ impl Source {
             pipelines,
             store,
             max_backlog,
+            webhook,
+            breaker_open_for: breaker_open_for.unwrap_or(Duration::from_secs(300)),
             warnings: reader.finish()?,
         })
     }

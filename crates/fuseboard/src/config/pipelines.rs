@@ -2,13 +2,14 @@ use super::{
     StorePlan,
     field::{OffOr, Placed, TextOr, entries, place},
     file::{self, File},
+    money,
     nearest::unknown,
     reader::Reader,
     values::Text,
 };
 use fuseboard_engine::{
     pipeline::EVENT,
-    plan::{AgentPlan, Input, PipelinePlan, Redrive, StagePlan},
+    plan::{AgentPlan, Input, PipelinePlan, Redrive, StagePlan, UpstreamPlan},
 };
 use std::path::Path;
 
@@ -16,7 +17,12 @@ use std::path::Path;
 const TO: &str = "to";
 
 /// The pipelines of the file, and one for each agent that queues its calls.
-pub fn read(reader: &mut Reader, file: &File, agents: &[AgentPlan]) -> Vec<PipelinePlan> {
+pub fn read(
+    reader: &mut Reader,
+    file: &File,
+    agents: &[AgentPlan],
+    upstreams: &[UpstreamPlan],
+) -> Vec<PipelinePlan> {
     let mut pipelines = Vec::new();
     for (name, keys) in entries(&file.pipelines) {
         if agents.iter().any(|agent| agent.queue && agent.name == name.value) {
@@ -28,7 +34,13 @@ pub fn read(reader: &mut Reader, file: &File, agents: &[AgentPlan]) -> Vec<Pipel
                 ),
             );
         }
-        pipelines.push(read_pipeline(reader, name, keys, agents));
+        let pipeline = read_pipeline(reader, name, keys, agents);
+        let used =
+            agents.iter().filter(|it| pipeline.stages.iter().any(|stage| stage.agent == it.name));
+        pipelines.push(PipelinePlan {
+            max_cost: money::max_cost(reader, keys, used, upstreams),
+            ..pipeline
+        });
     }
     pipelines.extend(agents.iter().filter(|agent| agent.queue).map(
         |AgentPlan { name, .. }| {
@@ -41,10 +53,10 @@ pub fn read(reader: &mut Reader, file: &File, agents: &[AgentPlan]) -> Vec<Pipel
     pipelines
 }
 
-pub fn store(reader: &mut Reader, file: &File, beside: &Path, has_pipelines: bool) -> StorePlan {
+pub fn store(reader: &mut Reader, file: &File, beside: &Path, is_needed: bool) -> StorePlan {
     let Some((at, Text(folder))) = place(&file.store).zip(reader.get("store", &file.store)) else {
         let folder = beside.join("fuseboard-data");
-        return if has_pipelines {
+        return if is_needed {
             StorePlan::Folder(folder)
         } else {
             StorePlan::FolderIfPossible(folder)

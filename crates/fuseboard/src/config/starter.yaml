@@ -17,6 +17,7 @@ upstreams:
     api: openai                         # Ollama, vLLM and llama.cpp speak it too
     url: http://127.0.0.1:11434/v1
     model: llama3.2
+    price: {input: 0, output: 0}        # dollars a million tokens; well-known models need none
     timeout: 20s
 
 # An agent is the name that your code uses: upstreams in order, then a last resort.
@@ -29,6 +30,7 @@ agents:
   chat:                                 # base_url="http://127.0.0.1:7070/v1", model="chat"
     upstreams: [gpt-4o, local]
     prompt: "Summarise: {{ input }}"    # when it is given a plain body, as by a pipeline
+    budget: {usd: 5, per: day}          # see `fuseboard spend`; once it is gone, only `local` fits
 
 # A pipeline stores each event, and takes it through its stages, across outages and restarts.
 pipelines:

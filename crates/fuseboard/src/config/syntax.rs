@@ -5,17 +5,7 @@ use anyhow::anyhow;
 use serde_saphyr::{Error, Location, MessageFormatter, UserMessageFormatter};
 
 /// Keys of features to come. They get no "did you mean".
-const NOT_BUILT: &[&str] = &[
-    "alerts",
-    "budget",
-    "dead_letters",
-    "from",
-    "hedge_after",
-    "kafka",
-    "max_cost_usd",
-    "price",
-    "triage",
-];
+const NOT_BUILT: &[&str] = &["dead_letters", "from", "hedge_after", "kafka", "triage"];
 
 pub fn parse(source: &Source) -> anyhow::Result<File> {
     let options = serde_saphyr::options! {

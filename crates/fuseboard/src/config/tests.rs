@@ -24,7 +24,7 @@ fn with_upstream(keys: &str) -> String {
 /// A file whose agent has these keys, on line 4 from column 5.
 fn with_agent(keys: &str) -> String {
     format!(
-        "upstreams: {{u: {{url: 'http://h'}}, model: {{api: openai}}}}\nagents:\n  a:\n    {keys}"
+        "upstreams: {{u: {{url: 'http://h'}}, model: {{api: openai}}, known: {{api: openai, model: gpt-4o}}}}\nagents:\n  a:\n    {keys}"
     )
 }
 
@@ -85,7 +85,40 @@ fn a_mistake_is_reported_with_its_place_and_its_cause() {
         ),
         (with_upstream("verdicts: {4xx: failed}"), "4:16: verdicts: expected an HTTP status"),
         (with_upstream("api: none"), "4:10: api: \"none\" is not built yet"),
-        (with_upstream("price: {input: 1}"), "4:5: `price` is not built yet"),
+        (with_upstream("price: {input: 1, output: 1}"), "4:12: `price` is for a model"),
+        (with_upstream("api: openai\n    price: {input: 1}"), "5:12: `price` needs `output` too"),
+        (
+            with_upstream("api: openai\n    price: {input: $2, output: 1}"),
+            "5:20: input: expected a plain number",
+        ),
+        (
+            with_upstream("api: openai\n    price: {input: 1, output: -1}"),
+            "5:31: output: expected a plain number",
+        ),
+        (
+            with_upstream("api: openai\n    price: {input: nan, output: 1}"),
+            "5:20: input: expected a plain number",
+        ),
+        (with_top("defaults: {price: {input: 1}}"), "1:19: `price` belongs to one upstream"),
+        (with_agent("{upstreams: [u], budget: {usd: 1}}"), "4:30: `budget` is for an agent whose"),
+        (
+            with_agent("{upstreams: [model], budget: {usd: 1}}"),
+            "4:34: budget: the model \"a\" has no known price",
+        ),
+        (with_agent("{upstreams: [model], budget: {usd: 0}}"), "4:40: usd must be more than zero"),
+        (
+            with_agent("{upstreams: [known], budget: {usd: 1, per: week}}"),
+            "4:48: per: unknown value",
+        ),
+        (
+            with_agent("{upstreams: [known], budget: {usd: 1, warn_at: 120%}}"),
+            "4:52: warn_at must be above",
+        ),
+        (with_agent("{upstreams: [known], budget: }"), "expected a mapping"),
+        (
+            with_agent("upstreams: [model]\npipelines: {p: {stages: [a], max_cost_usd: 1}}"),
+            "5:44: max_cost_usd: the model \"a\" has no known price",
+        ),
         (with_upstream("model: m"), "4:12: a service has no `model`"),
         (with_upstream("url: http://other"), "4:5: \"url\" is given twice"),
         (with_upstream("headers: {connection: close}"), "4:15: the board sets connection itself"),
@@ -125,7 +158,7 @@ fn a_mistake_is_reported_with_its_place_and_its_cause() {
         (with_top("keys: {\"\\e[2J\": k}"), "1:8: a name has 1 to 128 characters"),
         (with_top("defaults: {url: 'http://h'}"), "1:17: `url` belongs to one upstream"),
         (with_top("store: redis://:pw@h"), "1:8: store: only a folder is built yet"),
-        (with_top("alerts: {}"), "1:1: `alerts` is not built yet"),
+        (with_top("alerts: {}"), "`webhook` is missing"),
         (
             with_agent("{upstreams: [u], system: x}"),
             "4:30: `system` is for an agent whose upstreams are models",
@@ -222,6 +255,7 @@ fn no_error_shows_a_secret() {
         with_upstream("headers: {'Authorization: sk-hidden': x}"),
         with_upstream("").replace("http://h", "http://me:sk-hidden@h"),
         with_top("keys: sk-hidden"),
+        with_top("alerts: {webhook: hooks.example/sk-hidden}"),
     ] {
         let error = load(&text).err().unwrap();
         assert!(!error.contains("hidden"), "{error}");
@@ -311,6 +345,16 @@ fn a_setting_that_would_not_do_its_job_gets_a_warning() {
             "2:3: warning: `timeout` is no shorter than",
         ),
         (with_upstream("breaker: {failure_rate: 50%, window: 2m}"), ""),
+        (
+            with_upstream("api: openai\n    price: {input: 2.5e-6, output: 0}"),
+            "5:20: warning: input is in dollars for a million",
+        ),
+        (
+            with_agent("{upstreams: [known], budget: {usd: 0.1}}"),
+            "reserves $0.16384, and will never fit",
+        ),
+        (with_agent("{upstreams: [known], budget: {usd: 0.1}, max_tokens: 99}"), ""),
+        (with_agent("{upstreams: [model], budget: {usd: 1}}").replace(" a:", " a*:"), ""),
         (with_upstream("breaker: {failure_rate: 50%, last_calls: 9}"), ""),
         (
             with_agent("{upstreams: [u], deadline: 1s}"),

@@ -1,6 +1,7 @@
 use super::{
     field::{Placed, entries, place},
     file::{File, IDENTITY, Upstream},
+    money,
     reader::Reader,
     settings::Settings,
     values::{Key, Text},
@@ -31,6 +32,7 @@ fn read_defaults(reader: &mut Reader, keys: &Upstream) -> Settings {
         place(&keys.model),
         place(&keys.api_key),
         first_header,
+        keys.price.as_ref().map(|price| price.at),
     ];
     for (key, at) in IDENTITY.into_iter().zip(places) {
         if let Some(at) = at {
@@ -73,6 +75,7 @@ fn read_upstream(
         name: reader.name(name),
         api,
         url,
+        price: money::price(reader, keys, api, model.as_deref()),
         model,
         headers: read_headers(reader, keys, api),
         timeouts: Timeouts {

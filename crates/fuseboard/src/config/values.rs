@@ -3,7 +3,10 @@
 use super::nearest::unknown;
 use bytesize::ByteSize;
 use fuseboard_core::{Share, Verdict};
-use fuseboard_engine::plan::{Api, Streaming};
+use fuseboard_engine::{
+    money::Period,
+    plan::{Api, Streaming},
+};
 use fuseboard_llm::Provider;
 use http::{StatusCode, Uri};
 use serde_json::{Value as Json, json};
@@ -14,6 +17,7 @@ use std::{
 
 const LONGEST: Duration = Duration::from_secs(365 * 24 * 3600);
 const LARGEST: ByteSize = ByteSize::tib(1);
+const MOST_DOLLARS: f64 = 1e7;
 
 /// A duration as the config takes it.
 pub fn duration(text: &str) -> Result<Duration, String> {
@@ -143,6 +147,23 @@ impl Value for Share {
     }
 }
 
+pub struct Dollars(pub f64);
+
+impl Value for Dollars {
+    fn read(text: &str, written: &str) -> Result<Self, String> {
+        let dollars = text.trim().parse().ok().filter(|it| (0.0..=MOST_DOLLARS).contains(it));
+        expected(
+            dollars.map(Self),
+            "a plain number of dollars such as 2.50, up to 10000000",
+            written,
+        )
+    }
+
+    fn schema() -> Json {
+        json!({"type": "number", "minimum": 0, "maximum": MOST_DOLLARS})
+    }
+}
+
 impl Value for u32 {
     fn read(text: &str, written: &str) -> Result<Self, String> {
         expected(text.trim().parse().ok(), "a whole number from 0 to 4294967295", written)
@@ -214,6 +235,12 @@ impl Choice for Api {
             ("anthropic", Self::Model(Provider::Anthropic)),
             ("gemini", Self::Model(Provider::Gemini)),
         ]
+    }
+}
+
+impl Choice for Period {
+    fn choices() -> Vec<(&'static str, Self)> {
+        Self::ALL.map(|period| (period.as_str(), period)).into()
     }
 }
 

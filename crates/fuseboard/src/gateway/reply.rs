@@ -12,6 +12,8 @@ use tokio::task::yield_now;
 const UPSTREAM: HeaderName = HeaderName::from_static("fuseboard-upstream");
 const ATTEMPTS: HeaderName = HeaderName::from_static("fuseboard-attempts");
 const FALLBACK: HeaderName = HeaderName::from_static("fuseboard-fallback");
+const COST: HeaderName = HeaderName::from_static("fuseboard-cost-usd");
+const COST_IS: HeaderName = HeaderName::from_static("fuseboard-cost-is");
 
 type Frames = BoxStream<'static, Result<Frame<Bytes>, Error>>;
 pub type ReplyBody = Either<Full<Bytes>, StreamBody<Frames>>;
@@ -25,7 +27,12 @@ pub fn to_response(dialect: Dialect, reply: Reply) -> Response<ReplyBody> {
         Ok((source, answer)) => labelled(&source, answer),
         Err(error) => whole(respond::error(dialect, &error)),
     };
-    response.headers_mut().insert(ATTEMPTS, reply.attempts.into());
+    let headers = response.headers_mut();
+    headers.insert(ATTEMPTS, reply.attempts.into());
+    if let Some(cost) = reply.cost {
+        headers.extend(cost.known().and_then(|usd| Some((COST, usd.to_string().try_into().ok()?))));
+        headers.extend(cost.caveat().map(|word| (COST_IS, HeaderValue::from_static(word))));
+    }
     response
 }
 

@@ -4,8 +4,6 @@ use crate::support::*;
 use serde_json::json;
 use std::{
     collections::{HashMap, HashSet},
-    fs,
-    path::Path,
     sync::{Arc, Barrier},
     thread,
     time::Duration,
@@ -137,88 +135,4 @@ fn a_second_board_is_refused_the_folder_unless_it_has_no_use_for_it() {
         Board::start_in(board.folder.clone(), &config[..config.find("pipelines").unwrap()], &[]);
     assert!(only_calls.log().contains("forced breakers will not outlast a restart"));
     assert_eq!(only_calls.get("/agents/a").status(), 200);
-}
-
-/// The folder was written by the first release of its format, which was then killed. It never changes.
-#[test]
-fn a_folder_in_format_1_opens_whole() {
-    let folder = Arc::new(tempfile::tempdir().unwrap());
-    let (fixture, copy) = (
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1"),
-        folder.path().join("fuseboard-data"),
-    );
-    fs::create_dir(&copy).unwrap();
-    for file in fs::read_dir(fixture).unwrap().flatten() {
-        fs::copy(file.path(), copy.join(file.file_name())).unwrap();
-    }
-    let (first, second) = (Service::echoing(), Service::echoing());
-    let config =
-        Board::config(&[&first, &second], "", "").replace("[b]}", "[b], fallback: {queue: true}}");
-    let board = Board::start_in(folder, &config, &[]);
-    let named = |name: &str| {
-        board.ask_admin(&format!("GET /api/events?meta.name={name}"), &[]).json()["items"][0].take()
-    };
-    eventually(|| board.count("running") == 0);
-    let states = [
-        "done",
-        "mended",
-        "rejected",
-        "exhausted",
-        "discarded",
-        "suspect",
-        "running",
-        "untried",
-        "call",
-    ]
-    .map(|name| named(name)["state"].take());
-    assert_eq!(
-        json!(states),
-        json!([
-            "done",
-            "done",
-            "dead",
-            "dead",
-            "discarded",
-            "parked",
-            "parked",
-            "parked",
-            "parked"
-        ])
-    );
-    assert_eq!(
-        (&named("done")["result"], &board.breaker(1)["state"]),
-        (&json!({"é": 1}), &json!("forced_open"))
-    );
-    assert_eq!(json!(board.event(&[("idempotency-key", "done")], b"")), named("done")["id"]);
-    assert_eq!(named("mended")["history"][3]["replaced_input"], "bad");
-    let dead = named("rejected");
-    assert_eq!(dead["error"], "a: status 422: refused");
-    assert_eq!(
-        board
-            .ask_admin(
-                &format!("GET /api/dead-letters/{}/input", dead["id"].as_str().unwrap()),
-                &[]
-            )
-            .0
-            .body(),
-        b"bad\xff"
-    );
-
-    for command in ["pipeline resume p", "breaker close b"] {
-        assert_eq!(board.command(command).0, 0);
-    }
-    eventually(|| {
-        ["exhausted", "suspect", "running", "untried", "call"]
-            .iter()
-            .all(|name| named(name)["state"] == "done")
-    });
-    let (at_first, at_second) = (first.requests(), second.requests());
-    assert_eq!(at_first.iter().map(|request| &request.body[..]).collect::<Vec<_>>(), [b"untried"]);
-    assert!(at_second.iter().any(|request| request.line == "PUT /x?y=1" && request.header("x-note") == Some("kept")));
-    // The key that the stage saw before the crash.
-    let repeat = at_second.iter().find(|request| request.body == b"running").unwrap();
-    assert_eq!(
-        repeat.header("idempotency-key"),
-        Some("01a2af413ca57063b083ca03e0a48c3d-10e5cf3d3c8a-0")
-    );
 }

@@ -28,11 +28,8 @@ fn an_event_takes_its_bytes_type_and_meta_through_every_stage() {
         (&event["state"], &event["result"], &event["meta"]),
         (&json!("done"), &Value::Null, &json!({"batch": "été"}))
     );
-    assert!(
-        ["trace_id", "cost_usd", "reason", "error"]
-            .iter()
-            .all(|field| event.get(field) == Some(&Value::Null))
-    );
+    assert!(["reason", "error"].iter().all(|field| event.get(field) == Some(&Value::Null)));
+    assert_eq!((event["trace_id"].as_str().unwrap().len(), &event["cost_usd"]), (32, &json!(0.0)));
     let result = board.send(&format!("GET /events/{id}/result"), &[key], b"");
     assert_eq!(
         (result.header("content-type"), &result.0.body()[..]),

@@ -7,6 +7,7 @@ mod connections;
 mod docs;
 mod durability;
 mod events;
+mod formats;
 mod outages;
 mod proxy;
 mod send;

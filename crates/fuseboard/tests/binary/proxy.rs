@@ -69,7 +69,15 @@ fn hop_by_hop_headers_stop_here_and_others_pass() {
     names.sort();
     assert_eq!(
         names,
-        ["content-length", "host", "idempotency-key", "x-kept", "x-kept", "x-tenant"]
+        [
+            "content-length",
+            "host",
+            "idempotency-key",
+            "traceparent",
+            "x-kept",
+            "x-kept",
+            "x-tenant"
+        ]
     );
     assert_eq!(
         (request.header("host"), request.header("x-tenant")),

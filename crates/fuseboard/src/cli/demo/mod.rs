@@ -32,7 +32,7 @@ async fn start_board(yaml: &str, variables: &[(&str, &str)]) -> anyhow::Result<(
     let text = format!("listen: 127.0.0.1:0\nadmin: 127.0.0.1:0\n{yaml}");
     let config =
         Source { name: "the demo's config".into(), text, folder: ".".into() }.config(&|_| None)?;
-    let server = Server::open(Config { store: StorePlan::Memory, ..config }).await?;
+    let server = Server::open(Config { store: StorePlan::Memory, ..config }, None).await?;
     let urls =
         (format!("http://{}", server.calls_address), format!("http://{}", server.admin_address));
     tokio::spawn(server.run(std::future::pending()));

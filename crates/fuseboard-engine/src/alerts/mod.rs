@@ -1,0 +1,140 @@
+//! Alerts. `watch` decides what to tell, once each; this module keeps its memory in the store and
+//! delivers in order, for as long as the webhook fails. Nothing here is on the call path.
+
+mod alert;
+mod watch;
+
+pub(crate) use watch::Deaths;
+
+use crate::{clock::millis, pipeline::Pipelines};
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use std::{sync::Arc, time::Duration};
+use tokio::{sync::Notify, time::sleep};
+use watch::Watch;
+
+const NOTE: &str = "alerts";
+const TICK: Duration = Duration::from_secs(1);
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(60);
+/// Slack takes one message a second from a webhook.
+const PACE: Duration = Duration::from_secs(1);
+const MOST_WAITING: usize = 1000;
+const OLDEST_WAITING: Duration = Duration::from_secs(24 * 3600);
+
+/// Posts JSON. Its error must not hold the URL, which is a secret.
+pub type Webhook = Box<dyn Fn(Bytes) -> BoxFuture<'static, Result<(), String>> + Send + Sync>;
+
+pub struct Alerts {
+    pipelines: Arc<Pipelines>,
+    /// Without one, only budgets are watched, for the log.
+    webhook: Option<Webhook>,
+    breaker_open_for: Duration,
+    watch: Mutex<Watch>,
+    /// What the store holds. Locked while that is replaced.
+    stored: tokio::sync::Mutex<Watch>,
+    queued: Notify,
+}
+
+impl Alerts {
+    pub async fn open(
+        pipelines: Arc<Pipelines>,
+        webhook: Option<Webhook>,
+        breaker_open_for: Duration,
+    ) -> Self {
+        let note = pipelines.store.note(NOTE).await.unwrap_or_default();
+        let watch: Watch =
+            note.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
+        let (stored, queued) = (watch.clone().into(), Notify::new());
+        Self { pipelines, webhook, breaker_open_for, watch: watch.into(), stored, queued }
+    }
+
+    /// Never ends. A store that hangs or fails holds up no alert.
+    pub async fn keep(&self) {
+        let looking = async {
+            loop {
+                self.look();
+                sleep(TICK).await;
+            }
+        };
+        let saving = async {
+            loop {
+                sleep(TICK / 4).await;
+                self.save().await;
+            }
+        };
+        tokio::join!(looking, saving, self.deliver());
+    }
+
+    /// What is still to be told goes to the store, for the next start.
+    pub async fn close(&self) {
+        self.look();
+        self.save().await;
+    }
+
+    fn look(&self) {
+        let (board, mut watch) = (&self.pipelines.board, self.watch.lock());
+        let now = board.clock.now();
+        let mut alerts = watch.budgets(board, now);
+        alerts.iter().for_each(|alert| tracing::warn!("{}", alert.plain()));
+        if self.webhook.is_none() {
+            return;
+        }
+        alerts.extend(watch.breakers(board, self.breaker_open_for, now));
+        alerts.extend(watch.dead_letters(std::mem::take(&mut self.pipelines.deaths.lock()), now));
+        let waiting = &mut watch.waiting;
+        waiting.extend(alerts.into_iter().map(|alert| (now, alert.into_json(now))));
+        let too_old =
+            waiting.iter().take_while(|(at, _)| now - at > millis(OLDEST_WAITING)).count();
+        let dropped =
+            waiting.drain(..too_old.max(waiting.len().saturating_sub(MOST_WAITING))).count();
+        if dropped > 0 {
+            tracing::error!(
+                "{dropped} alerts were dropped, since the webhook has failed for so long"
+            );
+        }
+        board.metrics.alerts_waiting.set(waiting.len() as i64);
+        if !waiting.is_empty() {
+            self.queued.notify_one();
+        }
+    }
+
+    async fn save(&self) {
+        let mut stored = self.stored.lock().await;
+        let Some(changed) =
+            Some(self.watch.lock()).filter(|it| **it != *stored).map(|it| it.clone())
+        else {
+            return;
+        };
+        let json = serde_json::to_string(&changed).unwrap_or_default();
+        if self.pipelines.store.set_note(NOTE, json).await.is_ok() {
+            *stored = changed;
+        }
+    }
+
+    async fn deliver(&self) {
+        let (Some(webhook), mut retry) = (&self.webhook, None) else { return };
+        loop {
+            let Some(first) = self.watch.lock().waiting.front().cloned() else {
+                self.queued.notified().await;
+                continue;
+            };
+            match (webhook(first.1.clone().into()).await, retry) {
+                (Ok(()), _) => {
+                    self.watch.lock().waiting.retain(|alert| *alert != first);
+                    retry
+                        .take()
+                        .into_iter()
+                        .for_each(|_| tracing::info!("the webhook takes alerts again"));
+                }
+                (Err(error), None) => {
+                    tracing::error!("the webhook failed, so alerts wait: {error}");
+                    retry = Some(FIRST_RETRY);
+                }
+                (Err(_), Some(last)) => retry = Some(LONGEST_RETRY.min(2 * last)),
+            }
+            sleep(retry.unwrap_or(PACE)).await;
+        }
+    }
+}

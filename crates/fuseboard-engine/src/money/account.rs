@@ -1,0 +1,208 @@
+//! One agent's money, in memory.
+//!
+//! A budget that is enforced keeps two rules. What is spent and reserved stays within its limit. And
+//! nothing is sent until the store holds a grant for it, so that a crash cannot forget it.
+
+use super::{Budget, Counter, Period};
+use fuseboard_store::{Draw, Drawn, Millis, Settlement, Spender, Tally, Usd};
+use parking_lot::Mutex;
+use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
+
+/// A grant holds about this much of the future's spend.
+const RECENT: Millis = 1000;
+/// How long to ask a caller to wait for calls in flight to give back what they did not use.
+const WHILE_RESERVED: Duration = Duration::from_secs(1);
+
+pub(crate) struct Account {
+    agent: String,
+    upstreams: Vec<String>,
+    budget: Option<Budget>,
+    counter: Arc<Counter>,
+    books: Mutex<Books>,
+}
+
+#[derive(Default)]
+struct Books {
+    /// Not yet taken to the store: by hour, the index of the upstream, and caller.
+    tallies: BTreeMap<(Millis, usize, Option<Arc<str>>), Tally>,
+    period: Range<Millis>,
+    /// In that period, stored or not.
+    spent: Usd,
+    unstored: Usd,
+    reserved: Usd,
+    /// How much of `unstored` and `reserved` together the store already accounts for.
+    covered: Usd,
+    /// What was spent in this stretch of `RECENT`, and in the one before.
+    recent: (Millis, [Usd; 2]),
+    last_reserved: Usd,
+    /// An upstream whose latest attempt would not have fitted even with no other in flight.
+    refusing: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub struct BudgetStatus {
+    pub budget: Budget,
+    pub period: Range<Millis>,
+    pub spent: Usd,
+    /// It is all spent, or calls no longer fit.
+    pub is_exceeded: bool,
+}
+
+impl Account {
+    pub(crate) fn new(
+        agent: &str,
+        upstreams: Vec<String>,
+        budget: Option<Budget>,
+        counter: Arc<Counter>,
+    ) -> Self {
+        Self { agent: agent.into(), upstreams, budget, counter, books: Mutex::default() }
+    }
+
+    pub(super) fn is_enforced(&self) -> bool {
+        self.budget.is_some_and(|budget| budget.enforce)
+    }
+
+    pub(crate) fn status(&self, now: Millis) -> Option<BudgetStatus> {
+        let budget = self.budget?;
+        let Books { period, spent, refusing, .. } = &*self.books_at(now);
+        let is_exceeded = refusing.is_some() || *spent >= budget.limit;
+        Some(BudgetStatus { budget, period: period.clone(), spent: *spent, is_exceeded })
+    }
+
+    /// Answers whether a grant covers it already. The error says why not, and for how long.
+    pub(super) fn reserve(
+        &self,
+        upstream: usize,
+        worst: Usd,
+        now: Millis,
+    ) -> Result<bool, (String, Duration)> {
+        let Some(Budget { limit, per, enforce: true, .. }) =
+            self.budget.filter(|_| worst > Usd::ZERO)
+        else {
+            return Ok(true);
+        };
+        let mut books = self.books_at(now);
+        let Books { spent, reserved, .. } = *books;
+        if spent + reserved + worst <= limit {
+            (books.reserved, books.last_reserved) = (reserved + worst, worst);
+            books.refusing.take_if(|refused| *refused == upstream);
+            return Ok(books.is_covered());
+        }
+        let (held, wait) = if spent + worst <= limit {
+            (format!(", and calls in flight hold ${reserved}"), WHILE_RESERVED)
+        } else {
+            books.refusing.get_or_insert(upstream);
+            (String::new(), Duration::from_millis(books.period.end.abs_diff(now)))
+        };
+        let (agent, per) = (&self.agent, per.as_str());
+        Err((
+            format!(
+                "the call may cost ${worst}, but {agent:?} has spent ${spent} of its ${limit} for this {per}{held}"
+            ),
+            wait,
+        ))
+    }
+
+    /// Resolves once a grant covers every reservation so far, or the store has had its chance.
+    pub(super) async fn granted(&self) {
+        self.counter.wait_until(|| self.books.lock().is_covered()).await;
+    }
+
+    pub(super) fn settle(
+        &self,
+        reserved: Usd,
+        billed: Option<(usize, Option<Arc<str>>, Tally)>,
+        now: Millis,
+    ) {
+        let mut books = self.books_at(now);
+        books.reserved -= reserved;
+        if let Some((upstream, caller, tally)) = billed {
+            *books
+                .tallies
+                .entry((Period::Hour.around(now).start, upstream, caller))
+                .or_default() += tally;
+            books.spent += tally.cost.usd;
+            books.unstored += tally.cost.usd;
+            books.recent.1[0] += tally.cost.usd;
+        }
+    }
+
+    /// Adds what the store should learn. If that has a draw, returns the spend that goes with it.
+    pub(super) fn report(
+        &self,
+        settlement: &mut Settlement,
+        now: Millis,
+        purpose: Purpose,
+    ) -> Option<Usd> {
+        let mut books = self.books_at(now);
+        let has_spent = !books.tallies.is_empty();
+        for ((hour, upstream, caller), tally) in std::mem::take(&mut books.tallies) {
+            let upstream = self.upstreams.get(upstream).cloned().unwrap_or_default();
+            let caller = caller.as_deref().unwrap_or_default().into();
+            settlement.spend.push((
+                hour,
+                Spender { agent: self.agent.clone(), upstream, caller },
+                tally,
+            ));
+        }
+        let Budget { limit, enforce, .. } = self.budget?;
+        let spare =
+            if enforce && purpose != Purpose::Closing { books.spare(limit) } else { Usd::ZERO };
+        let wanted = books.reserved + spare;
+        let is_idle = books.covered > wanted + wanted;
+        if purpose == Purpose::Routine && !has_spent && !is_idle && books.is_covered() {
+            return None;
+        }
+        books.covered = books.covered.min(books.unstored + wanted);
+        settlement.draws.push(Draw {
+            agent: self.agent.clone(),
+            period: books.period.clone(),
+            limit,
+            wanted,
+        });
+        Some(books.unstored)
+    }
+
+    pub(super) fn confirm(&self, stored: Usd, draw: &Draw, drawn: Drawn) {
+        let mut books = self.books.lock();
+        books.unstored -= stored;
+        books.covered = drawn.granted;
+        if books.period == draw.period {
+            books.spent = drawn.spent + books.unstored;
+        }
+    }
+
+    fn books_at(&self, now: Millis) -> parking_lot::MutexGuard<'_, Books> {
+        let mut books = self.books.lock();
+        if let Some(budget) = self.budget.filter(|_| now >= books.period.end) {
+            (books.period, books.spent, books.refusing) = (budget.per.around(now), Usd::ZERO, None);
+        }
+        let (stretch, [latest, _]) = books.recent;
+        if now / RECENT > stretch {
+            let before = if now / RECENT == stretch + 1 { latest } else { Usd::ZERO };
+            books.recent = (now / RECENT, [Usd::ZERO, before]);
+        }
+        books
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Purpose {
+    Opening,
+    Routine,
+    Closing,
+}
+
+impl Books {
+    fn is_covered(&self) -> bool {
+        self.reserved == Usd::ZERO || self.reserved + self.unstored <= self.covered
+    }
+
+    /// What to draw beyond the reservations. A crash loses it, so it shrinks near the limit.
+    fn spare(&self, limit: Usd) -> Usd {
+        let pace = self.recent.1[0].max(self.recent.1[1]);
+        let next_call = if pace > Usd::ZERO { self.last_reserved } else { Usd::ZERO };
+        (pace + next_call + self.reserved.divided_by(4))
+            .min((limit - self.spent - self.reserved).divided_by(8))
+    }
+}

@@ -1,0 +1,133 @@
+//! An upstream's rates: the config's, or those that genai-prices lists.
+//!
+//! Its calculator allocates, gives floats and does not show its rates. So it is asked for the price of
+//! each kind of token once, and the rates that follow are kept for as long as they can hold.
+
+use super::{Rate, Rates};
+use crate::{
+    Clock,
+    plan::{Api, UpstreamPlan},
+};
+use fuseboard_llm::{DEFAULT_LIMIT, Provider, Usage};
+use fuseboard_store::{Millis, Usd};
+use genai_prices::{Calculator, PriceRequest, UsageKey};
+use parking_lot::Mutex;
+use std::{
+    ops::RangeInclusive,
+    time::{Duration, UNIX_EPOCH},
+};
+
+/// Listed prices change on a date or at a time of day, and always on the half hour.
+const HOLDS_FOR: Millis = 30 * 60 * 1000;
+/// Callers can name any number of models.
+const MOST_KEPT: usize = 128;
+
+pub(crate) enum Pricing {
+    Fixed(Rates),
+    Listed { providers: Vec<&'static str>, kept: Mutex<(Millis, Vec<Quote>)> },
+}
+
+pub(crate) struct Quote {
+    model: String,
+    service_tier: String,
+    /// The sizes of input that are known to fall in this price tier.
+    inputs: RangeInclusive<u64>,
+    rates: Option<Rates>,
+}
+
+/// What the output of a call that names no limit could cost today. `None` if the model has no known price.
+pub fn worst_output(upstream: &UpstreamPlan, model: &str, max_tokens: Option<u32>) -> Option<Usd> {
+    let rates = Pricing::of(upstream)?.rates(model, "", 1, Clock::system().now())?;
+    Some(
+        rates.cost(Usage {
+            output: max_tokens.map_or(DEFAULT_LIMIT, u64::from),
+            ..Usage::default()
+        }),
+    )
+}
+
+impl Pricing {
+    /// `None` for a service.
+    pub(crate) fn of(upstream: &UpstreamPlan) -> Option<Self> {
+        let Api::Model(provider) = upstream.api else { return None };
+        if let Some(rates) = upstream.price {
+            return Some(Self::Fixed(rates));
+        }
+        let by_url = Calculator::bundled().find_provider(None, Some(&upstream.url.to_string()));
+        // An address that is no known provider's is most often a proxy in front of a maker.
+        let providers = match (by_url, provider) {
+            (Ok(Some(known)), _) => vec![known.id()],
+            (_, Provider::OpenAi) => vec!["openai", "anthropic", "google"],
+            (_, Provider::Azure) => vec!["azure"],
+            (_, Provider::Anthropic) => vec!["anthropic"],
+            (_, Provider::Gemini) => vec!["google"],
+        };
+        Some(Self::Listed { providers, kept: Mutex::default() })
+    }
+
+    pub(crate) fn rates(
+        &self,
+        model: &str,
+        service_tier: &str,
+        input: u64,
+        now: Millis,
+    ) -> Option<Rates> {
+        let (providers, kept) = match self {
+            Self::Fixed(rates) => return Some(*rates),
+            Self::Listed { providers, kept } => (providers, kept),
+        };
+        let (slot, quotes) = &mut *kept.lock();
+        if std::mem::replace(slot, now / HOLDS_FOR) != *slot || quotes.len() >= MOST_KEPT {
+            quotes.clear();
+        }
+        let is_same = |it: &Quote| it.model == model && it.service_tier == service_tier;
+        let holds = |it: &&Quote| is_same(it) && (it.rates.is_none() || it.inputs.contains(&input));
+        if let Some(quote) = quotes.iter().find(holds) {
+            return quote.rates;
+        }
+        let rates = providers.iter().find_map(|it| listed(it, model, service_tier, input, now));
+        match quotes.iter_mut().find(|it| is_same(it) && it.rates == rates) {
+            Some(Quote { inputs, .. }) => {
+                *inputs = input.min(*inputs.start())..=input.max(*inputs.end())
+            }
+            None => {
+                let (model, service_tier) = (model.into(), service_tier.into());
+                quotes.push(Quote { model, service_tier, inputs: input..=input, rates });
+            }
+        }
+        rates
+    }
+}
+
+/// A model that is listed with no price for its tokens is not taken for free.
+fn listed(
+    provider: &str,
+    model: &str,
+    service_tier: &str,
+    input: u64,
+    now: Millis,
+) -> Option<Rates> {
+    let tokens = input.max(1) as f64;
+    // The size of the input chooses the tier, so every question has all of it.
+    let ask = |kinds: &[UsageKey]| {
+        let mut usage = genai_prices::Usage::from([(UsageKey::INPUT_TOKENS, tokens)]);
+        kinds.iter().for_each(|kind| _ = usage.insert(kind.clone(), tokens));
+        let request = PriceRequest::new(model.trim_start_matches("models/"), &usage)
+            .with_provider_id(provider)
+            .with_timestamp(UNIX_EPOCH + Duration::from_millis(now.unsigned_abs()))
+            .with_price_context("service_tier", service_tier);
+        Calculator::bundled().calculate(&request).ok()
+    };
+    let rate = |dollars: f64| Rate::per_million(dollars / tokens * 1e6);
+    let plain = ask(&[UsageKey::OUTPUT_TOKENS])?;
+    let rates = Rates {
+        input: rate(plain.input_price),
+        output: rate(plain.output_price),
+        cache_read: rate(ask(&[UsageKey::CACHE_READ_TOKENS])?.input_price),
+        cache_write: rate(ask(&[UsageKey::CACHE_WRITE_TOKENS])?.input_price),
+        cache_write_1h: rate(
+            ask(&[UsageKey::CACHE_WRITE_TOKENS, UsageKey::CACHE_WRITE_1H_TOKENS])?.input_price,
+        ),
+    };
+    (rates != Rates::default()).then_some(rates)
+}

@@ -1,0 +1,150 @@
+//! Takes every agent's spend to the store a few times a second, and draws their grants in the same write.
+
+use super::{Account, Period, account::Purpose};
+use crate::{Board, Error, clock::millis};
+use fuseboard_store::{Millis, Settlement, Spender, Store, StoreError, Tally, Usd};
+use std::{
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+use tokio::{
+    sync::{Mutex, Notify},
+    time::{sleep, timeout},
+};
+
+const EVERY: Duration = Duration::from_millis(250);
+/// How long a call waits for a grant. After that, and while the store fails, a budget holds from memory alone.
+const PATIENCE: Duration = Duration::from_secs(1);
+const STORE_RETRY: Duration = Duration::from_secs(1);
+const SPEND_IS_KEPT: Duration = Duration::from_secs(400 * 24 * 3600);
+
+/// Where calls wait for a grant.
+#[derive(Default)]
+pub(crate) struct Counter {
+    asked: Notify,
+    answered: Notify,
+    is_failing: AtomicBool,
+}
+
+impl Counter {
+    pub(super) async fn wait_until(&self, is_covered: impl Fn() -> bool) {
+        // The write under way may have begun before this reservation, but the next one has it.
+        let two_writes = async {
+            for _ in 0..2 {
+                let answered = self.answered.notified();
+                if is_covered() || self.is_failing.load(Relaxed) {
+                    return;
+                }
+                self.asked.notify_one();
+                answered.await;
+            }
+        };
+        let _ = timeout(PATIENCE, two_writes).await;
+    }
+}
+
+pub struct Ledger {
+    board: Arc<Board>,
+    store: Arc<dyn Store>,
+    /// Held during a write. It keeps one that failed, to be made again as it was.
+    unfinished: Mutex<Option<Write>>,
+    error: parking_lot::Mutex<Option<StoreError>>,
+}
+
+struct Write {
+    settlement: Arc<Settlement>,
+    /// For each draw, its account and the spend that went with it.
+    drawers: Vec<(Arc<Account>, Usd)>,
+}
+
+impl Ledger {
+    /// Budgets know what was spent once this resolves.
+    pub async fn open(board: Arc<Board>, store: Arc<dyn Store>) -> Result<Arc<Self>, StoreError> {
+        let ledger = Self { board, store, unfinished: Mutex::default(), error: Default::default() };
+        ledger.settle(Purpose::Opening).await?;
+        Ok(Arc::new(ledger))
+    }
+
+    /// Never ends. Dropping it without `close` is a crash.
+    pub async fn keep(&self) {
+        if self.board.agents().all(|agent| agent.account.is_none()) {
+            return std::future::pending().await;
+        }
+        loop {
+            let _ = timeout(EVERY, self.board.counter.asked.notified()).await;
+            if self.settle(Purpose::Routine).await.is_err() {
+                sleep(STORE_RETRY).await;
+            }
+        }
+    }
+
+    /// Stores the last spend, and gives every grant back.
+    pub async fn close(&self) {
+        let _ = self.settle(Purpose::Closing).await;
+    }
+
+    /// Why the latest write failed, if it did.
+    pub fn store_error(&self) -> Option<StoreError> {
+        self.error.lock().clone()
+    }
+
+    /// With every attempt that has ended.
+    pub async fn spend(
+        self: &Arc<Self>,
+        period: Range<Millis>,
+    ) -> Result<Vec<(Spender, Tally)>, Error> {
+        // A reader that hangs up must not cut a write short.
+        let this = self.clone();
+        let settled = tokio::spawn(async move { this.settle(Purpose::Routine).await }).await;
+        settled.unwrap_or(Ok(()))?;
+        Ok(self.store.spend(period).await?)
+    }
+
+    async fn settle(&self, purpose: Purpose) -> Result<(), StoreError> {
+        let mut unfinished = self.unfinished.lock().await;
+        let mut result = self.finish(&mut unfinished).await;
+        if result.is_ok() {
+            *unfinished = self.prepare(purpose);
+            result = self.finish(&mut unfinished).await;
+        }
+        let counter = &self.board.counter;
+        match (counter.is_failing.swap(result.is_err(), Relaxed), &result) {
+            (false, Err(error)) => {
+                tracing::error!("spend cannot be stored, so budgets hold from memory: {error}")
+            }
+            (true, Ok(())) => tracing::info!("spend is stored again"),
+            _ => {}
+        }
+        *self.error.lock() = result.clone().err();
+        counter.answered.notify_waiters();
+        result
+    }
+
+    fn prepare(&self, purpose: Purpose) -> Option<Write> {
+        let now = self.board.clock.now();
+        let (hour, forget_before) = (Period::Hour.around(now).start, now - millis(SPEND_IS_KEPT));
+        let mut settlement = Settlement { hour, forget_before, ..Settlement::default() };
+        let accounts = self.board.agents().filter_map(|agent| agent.account.as_ref());
+        let drawers = accounts
+            .filter_map(|it| it.report(&mut settlement, now, purpose).map(|usd| (it.clone(), usd)));
+        let drawers: Vec<_> = drawers.collect();
+        let has_news =
+            purpose == Purpose::Opening || !(settlement.spend.is_empty() && drawers.is_empty());
+        has_news.then(|| Write { settlement: Arc::new(settlement), drawers })
+    }
+
+    async fn finish(&self, write: &mut Option<Write>) -> Result<(), StoreError> {
+        let Some(Write { settlement, drawers }) = write else { return Ok(()) };
+        let answers = self.store.settle(settlement.clone()).await?;
+        for (((account, stored), draw), drawn) in drawers.iter().zip(&settlement.draws).zip(answers)
+        {
+            account.confirm(*stored, draw, drawn);
+        }
+        *write = None;
+        Ok(())
+    }
+}

@@ -1,0 +1,284 @@
+//! Output costs a cent a token here and input nothing, so a call of 100 tokens is a dollar.
+
+use super::{line::*, *};
+use crate::{
+    Reply,
+    money::{Budget, Period, Rate, Rates},
+    plan::{PipelinePlan, Static},
+};
+use fuseboard_llm::{Request, Route};
+use fuseboard_store::Usd;
+use futures_util::future::join_all;
+use serde_json::json;
+use std::sync::atomic::Ordering::Relaxed;
+
+pub fn dollars(whole: u64) -> Usd {
+    Usd::from_nanos(whole * 1_000_000_000)
+}
+
+/// Answers after a second.
+pub fn using(tokens: i64) -> Option<Act> {
+    let usage = json!({"prompt_tokens": 1, "completion_tokens": tokens});
+    let answer = json!({"choices": [{"message": {"content": "four"}, "finish_reason": "stop"}], "usage": usage});
+    Some(Act::Answer(200, vec![], vec![(1, answer.to_string())]))
+}
+
+pub fn model(act: Option<Act>) -> Service {
+    let service = Service::new();
+    service.set(act);
+    service
+}
+
+/// `agent` goes through every upstream, has this many dollars an hour, and is the only stage.
+pub fn budgeted(limit: u64) -> impl Fn(&mut Plan, &mut PipelinePlan) {
+    move |plan, pipeline| {
+        for upstream in &mut plan.upstreams {
+            upstream.api = Api::Model(Provider::OpenAi);
+            upstream.price = Some(Rates { output: Rate::per_million(1e4), ..Rates::default() });
+        }
+        let (warn_at, limit) = (dollars(limit * 4 / 5), dollars(limit));
+        plan.agents[0].budget = Some(Budget { limit, per: Period::Hour, warn_at, enforce: true });
+        plan.agents[0].prompting.max_tokens = Some(100);
+        pipeline.stages.truncate(1);
+        pipeline.stages[0].agent = "agent".into();
+    }
+}
+
+fn chat(more: &str, headers: &[(&str, &str)]) -> Call {
+    let body = format!(r#"{{"model":"m","messages":[],"max_tokens":100{more}}}"#);
+    let request = Request::parse(Route::Chat, body.into()).unwrap();
+    Call::new(None, service_call(None, "", headers).headers, Payload::Model(request))
+}
+
+fn summary(reply: Reply) -> String {
+    let cost = reply
+        .cost
+        .map(|it| format!(" ${} {}", it.usd, it.caveat().unwrap_or("exact")))
+        .unwrap_or_default();
+    match reply.result {
+        Ok((Source::Upstream(upstream), _)) => format!("{}{cost}", upstream.name()),
+        Ok((_, answer)) => format!("{}{cost}", answer.status().as_u16()),
+        Err(error) => format!(
+            "{} {:?}{cost}",
+            error.code.as_str(),
+            error.retry_after.map(|it| it.as_secs() / 60)
+        ),
+    }
+}
+
+pub async fn ask(line: &Line, times: usize) -> Vec<String> {
+    join_all((0..times).map(async |_| summary(line.call("agent", chat("", &[])).await))).await
+}
+
+fn spent(line: &Line) -> String {
+    line.rig.board.agent("agent").unwrap().budget().unwrap().spent.to_string()
+}
+
+#[tokio::test(start_paused = true)]
+async fn with_money_for_five_calls_fifty_send_five_and_a_crash_gives_nothing_back() {
+    let model = model(using(100));
+    let line = Line::start(&[&model], &budgeted(5)).await;
+    let replies = ask(&line, 50).await;
+    assert_eq!(
+        (model.take().len(), &*replies[4], &*replies[5]),
+        (5, "a $1 exact", "budget_exceeded Some(0)")
+    );
+    let line = line.restart(&[&model], &budgeted(5)).await;
+    assert_eq!(
+        (spent(&line), ask(&line, 1).await),
+        ("5".into(), vec!["budget_exceeded Some(59)".into()])
+    );
+    sleep(MINUTE * 60).await;
+    assert_eq!(ask(&line, 1).await, ["a $1 exact"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn nothing_is_sent_before_the_store_holds_money_for_it() {
+    let model = model(Some(Act::Hang));
+    let line = Line::start(&[&model], &budgeted(5)).await;
+    assert!(tokio::time::timeout(Duration::from_millis(1), ask(&line, 5)).await.is_err());
+    let line = line.restart(&[&model], &budgeted(5)).await;
+    assert_eq!((model.take().len(), spent(&line)), (5, "5".into()));
+    assert_eq!(line.ledger.spend(0..i64::MAX).await.unwrap()[0].1.cost.estimated, dollars(5));
+}
+
+#[tokio::test(start_paused = true)]
+async fn failed_calls_and_idle_grants_hold_nothing() {
+    let model = model(using(1));
+    let setup = |plan: &mut Plan, pipeline: &mut PipelinePlan| {
+        budgeted(500)(plan, pipeline);
+        plan.upstreams[0].breaker = breaker::Config::off();
+    };
+    let line = Line::start(&[&model], &setup).await;
+    ask(&line, 20).await;
+    let error = Act::Answer(200, vec![], vec![(0, r#"{"error":{"message":"busy"}}"#.into())]);
+    for act in [status(500), status(400), Act::Refuse, error] {
+        model.set(Some(act));
+        assert!(ask(&line, 5).await.iter().all(|reply| !reply.contains('$')));
+    }
+    sleep(SECOND).await;
+    assert_eq!(spent(&line.restart(&[&model], &setup).await), "0.2");
+}
+
+#[tokio::test(start_paused = true)]
+async fn usage_that_cannot_be_believed_is_estimated_and_refunds_nothing() {
+    let model = Service::new();
+    let line = Line::start(&[&model], &budgeted(5)).await;
+    for tokens in [-500, 4_000_000_000, i64::MAX] {
+        model.set(using(tokens));
+        assert_eq!(ask(&line, 1).await, ["a $0.01 estimated"]);
+    }
+    let endless = chat(r#","n":18446744073709551615"#, &[]);
+    assert!(summary(line.call("agent", endless).await).starts_with("budget_exceeded"));
+    assert_eq!(spent(&line), "0.03");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_abandoned_stream_is_billed_for_what_it_had_said() {
+    let frame = "data: {\"choices\":[{\"delta\":{\"content\":\"12345678\"}}]}\n\n";
+    let model = model(Some(Act::Answer(200, vec![], vec![(1, frame.into()); 9])));
+    let line = Line::start(&[&model], &budgeted(5)).await;
+    let Ok((_, answer)) = line.call("agent", chat(r#","stream":true"#, &[])).await.result else {
+        panic!()
+    };
+    let Body::Live(stream) = answer.into_body() else { panic!() };
+    stream.take(3).count().await;
+    let tally = line.ledger.spend(0..i64::MAX).await.unwrap()[0].1;
+    assert_eq!(
+        (tally.output, tally.cost.estimated.to_string(), spent(&line)),
+        (6, "0.06".into(), "0.06".into())
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn over_budget_a_call_moves_to_what_fits_and_then_to_its_last_resort() {
+    let model = model(using(100));
+    let line = Line::start(&[&model, &model], &|plan, pipeline| {
+        budgeted(3)(plan, pipeline);
+        plan.upstreams[0].price =
+            Some(Rates { output: Rate::per_million(2e4), ..Rates::default() });
+        plan.agents[0].fixed = Some(Static::Text("later".into()));
+    })
+    .await;
+    assert_eq!(ask(&line, 3).await, ["a $2 exact", "b $1 exact", "200"]);
+    assert_eq!((line.rig.state(0), line.rig.attempts("success")), (breaker::State::Closed, 1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_budget_needs_no_write_for_each_call_and_holds_while_the_store_fails() {
+    let model = model(using(1));
+    let line = Line::start(&[&model], &budgeted(1000)).await;
+    join_all((0..50).map(async |_| {
+        for _ in 0..10 {
+            ask(&line, 1).await;
+        }
+    }))
+    .await;
+    assert!(line.store.settlements.load(Relaxed) < 25, "{:?}", line.store.settlements);
+    line.store.fails.store(true, Relaxed);
+    model.set(using(99_400));
+    assert_eq!(ask(&line, 1).await, ["a $994 exact"]);
+    model.set(using(100));
+    assert_eq!(ask(&line, 2).await, ["a $1 exact", "budget_exceeded Some(0)"]);
+    line.store.fails.store(false, Relaxed);
+    sleep(SECOND * 3).await;
+    assert_eq!(spent(&line.restart(&[&model], &budgeted(1000)).await), "1000");
+}
+
+#[tokio::test(start_paused = true)]
+async fn events_park_until_the_next_period_and_spend_no_attempts() {
+    let model = model(using(100));
+    let line = Line::start(&[&model], &budgeted(5)).await;
+    sleep(MINUTE * 55).await;
+    line.send_all(good(7)).await;
+    sleep(MINUTE * 4).await;
+    assert_eq!(line.summary().await, "2 parked at a, 5 done at a");
+    let id = line.send("late").await;
+    let done = line.ended(&id).await;
+    assert_eq!(
+        (kinds(&done), done.cost_usd, &done.history[1]["cost_usd"]),
+        ("accepted attempt done".into(), Some(1.0), &json!(1.0))
+    );
+    sleep(MINUTE).await;
+    assert_eq!((line.summary().await, model.take().len()), ("8 done at a".into(), 8));
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_that_never_fits_holds_up_no_other() {
+    let model = model(using(1));
+    let line = Line::start(&[&model], &|plan, pipeline| {
+        budgeted(50)(plan, pipeline);
+        plan.upstreams[0].price = Some(Rates { input: Rate::per_million(1e5), ..Rates::default() });
+    })
+    .await;
+    let giant = line.send(&"word ".repeat(500)).await;
+    sleep(MINUTE).await;
+    line.send_all(good(200)).await;
+    sleep(MINUTE).await;
+    assert_eq!(line.summary().await, "1 parked at a, 200 done at a");
+    assert!(line.event(&giant).await.error.unwrap().contains("of its $50 for this hour"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn max_cost_stops_an_event_over_all_its_attempts_and_replays() {
+    let no_answer = json!({"choices": [], "usage": {"prompt_tokens": 1, "completion_tokens": 100}});
+    let model = model(Some(Act::Answer(200, vec![], vec![(0, no_answer.to_string())])));
+    let setup = |plan: &mut Plan, pipeline: &mut PipelinePlan| {
+        budgeted(99)(plan, pipeline);
+        pipeline.max_cost = Some(dollars(2));
+    };
+    let line = Line::start(&[&model], &setup).await;
+    let id = line.send("x").await;
+    assert_eq!(line.ended(&id).await.reason.unwrap(), "over_budget");
+    let line = line.restart(&[&model], &setup).await;
+    line.pipelines.replay_one(&id, None).await.unwrap();
+    let dead = line.ended(&id).await;
+    assert_eq!(
+        (dead.reason.unwrap(), dead.cost_usd, model.take().len()),
+        ("over_budget".into(), Some(2.0), 2)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn max_cost_counts_the_calls_that_an_events_agent_makes() {
+    let (model, runaway) =
+        (model(using(100)), model(Some(Act::Answer(500, vec![], vec![(20, "no".into())]))));
+    let line = Line::start(&[&model, &runaway], &|plan, pipeline| {
+        budgeted(99)(plan, pipeline);
+        (plan.upstreams[1].api, plan.agents[0].upstreams) = (Api::Http, vec![0]);
+        (pipeline.stages[0].agent, pipeline.max_cost) = ("b".into(), Some(dollars(3)));
+    })
+    .await;
+    let id = line.send("x").await;
+    let for_event =
+        async |id: &str| summary(line.call("agent", chat("", &[("fuseboard-event-id", id)])).await);
+    join_all((0..9).map(|_| for_event(&id))).await;
+    assert_eq!(
+        [for_event(&id).await, for_event("unknown").await],
+        ["budget_exceeded Some(0)", "a $1 exact"]
+    );
+    assert_eq!(line.event(&id).await.cost_usd, Some(3.0));
+    assert_eq!(
+        (line.ended(&id).await.reason.unwrap(), runaway.take().len()),
+        ("over_budget".into(), 1)
+    );
+    assert_eq!((for_event(&id).await, model.take().len()), ("budget_exceeded Some(0)".into(), 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_model_with_no_price_is_never_free_and_never_passes_a_budget() {
+    let model = model(using(100));
+    let line = Line::start(&[&model], &|plan, pipeline| {
+        budgeted(5)(plan, pipeline);
+        (plan.upstreams[0].price, pipeline.stages[0].agent) = (None, "a".into());
+    })
+    .await;
+    assert_eq!((ask(&line, 1).await, model.take().len()), (vec!["bad_request None".into()], 0));
+    let done = line.ended(&line.send("x").await).await;
+    assert_eq!((done.cost_usd, done.cost_is.as_deref()), (None, Some("unpriced")));
+    let metrics = line.rig.board.metrics(&[], true).unwrap();
+    assert!(
+        !metrics.contains("cost_usd_total{agent=\"a\"")
+            && metrics.contains("unpriced_attempts_total{agent=\"a\",upstream=\"a\"} 1")
+    );
+}

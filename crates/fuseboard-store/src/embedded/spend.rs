@@ -1,0 +1,85 @@
+//! Spend by the hour. `budgets` keeps each period's sum, so that a draw reads one row.
+
+use super::{
+    read::{all, one},
+    rows,
+    write::run,
+};
+use crate::{Cost, Draw, Drawn, Millis, Settlement, Spender, Tally, Usd};
+use rusqlite::{Connection, Result, params};
+use std::{collections::BTreeMap, ops::Range};
+
+pub fn settle(
+    connection: &mut Connection,
+    settlement: &Settlement,
+    owner: i64,
+) -> Result<Vec<Drawn>> {
+    let db = connection.transaction()?;
+    let sql = "SELECT hour, agent, granted FROM budgets WHERE granted > 0 AND owner != ?";
+    let abandoned: Vec<(Millis, String, Usd)> = all(&db, sql, [owner], |row| row.try_into())?;
+    for (hour, agent, usd) in abandoned {
+        run(&db, "UPDATE budgets SET granted = 0 WHERE agent = ?", [&agent])?;
+        let tally = Tally { cost: Cost { usd, estimated: usd, unpriced: 0 }, ..Tally::default() };
+        add(&db, hour, &Spender { agent, ..Spender::default() }, &tally)?;
+    }
+    for (hour, spender, tally) in &settlement.spend {
+        add(&db, *hour, spender, tally)?;
+    }
+    let draws = settlement.draws.iter().map(|it| draw(&db, it, settlement.hour, owner));
+    let drawn = draws.collect::<Result<_>>()?;
+    run(&db, "DELETE FROM spend WHERE hour < ?", [settlement.forget_before])?;
+    db.commit()?;
+    Ok(drawn)
+}
+
+fn add(db: &Connection, hour: Millis, who: &Spender, it: &Tally) -> Result<()> {
+    let Cost { usd, estimated, unpriced } = it.cost;
+    run(
+        db,
+        "INSERT INTO spend VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10, ?11, ?12, ?13) ON CONFLICT DO UPDATE SET
+         calls = calls + ?5, input = input + ?6, output = output + ?7, cache_read = cache_read + ?8,
+         cache_write = cache_write + ?9, reasoning = reasoning + ?10, cost = min(cost + ?11, ?14),
+         estimated = min(estimated + ?12, ?14), unpriced = unpriced + ?13",
+        params![hour, who.agent, who.upstream, who.caller, it.calls, it.input, it.output, it.cache_read, it.cache_write, it.reasoning, usd, estimated, unpriced, Usd::MAX],
+    )?;
+    let sql = "UPDATE budgets SET spent = min(spent + ?1, ?2) WHERE agent = ?3 AND since <= ?4 AND ?4 < until";
+    run(db, sql, params![usd, Usd::MAX, who.agent, hour])
+}
+
+fn draw(db: &Connection, draw: &Draw, hour: Millis, owner: i64) -> Result<Drawn> {
+    let Draw { agent, period: Range { start, end }, limit, wanted } = draw;
+    let sql = "SELECT spent FROM budgets WHERE agent = ? AND since = ? AND until = ?";
+    let spent = match one(db, sql, params![agent, start, end], |row| row.get(0))? {
+        Some(spent) => spent,
+        None => {
+            let sql = "SELECT cost FROM spend WHERE agent = ? AND hour >= ? AND hour < ?";
+            all(db, sql, params![agent, start, end], |row| row.get::<_, Usd>(0))?.into_iter().sum()
+        }
+    };
+    let granted = (*limit - spent).min(*wanted);
+    let values = params![agent, start, end, spent, granted, owner, hour];
+    run(db, "REPLACE INTO budgets VALUES (?, ?, ?, ?, ?, ?, ?)", values)?;
+    Ok(Drawn { spent, granted })
+}
+
+/// Added up here, since SQLite's `sum` fails where ours stops.
+pub fn read(db: &Connection, period: Range<Millis>) -> Result<Vec<(Spender, Tally)>> {
+    let sql =
+        "SELECT agent, upstream, caller, calls, input, output, cache_read, cache_write, reasoning,
+               cost, estimated, unpriced FROM spend WHERE hour >= ? AND hour < ?";
+    let mut sums = BTreeMap::<Spender, Tally>::new();
+    all(db, sql, [period.start, period.end], |row| {
+        let spender = Spender { agent: row.get(0)?, upstream: row.get(1)?, caller: row.get(2)? };
+        *sums.entry(spender).or_default() += Tally {
+            calls: row.get(3)?,
+            input: row.get(4)?,
+            output: row.get(5)?,
+            cache_read: row.get(6)?,
+            cache_write: row.get(7)?,
+            reasoning: row.get(8)?,
+            cost: rows::cost(row, 9)?,
+        };
+        Ok(())
+    })?;
+    Ok(sums.into_iter().collect())
+}

@@ -1,0 +1,192 @@
+use super::{Answer, Shared, json};
+use crate::config::{duration, unknown};
+use axum::extract::{RawQuery, State};
+use fuseboard_engine::{Agent, Code, money::Period, timestamp};
+use fuseboard_store::{Millis, Spender, Tally, Usd};
+use jiff::{Timestamp, civil::DateTime, tz::Offset};
+use serde::{Deserialize, Serialize};
+use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
+
+const PARAMETERS: [&str; 4] = ["period", "from", "to", "by"];
+const SPLITS: [&str; 3] = ["agent", "upstream", "caller"];
+
+/// A name is null if the rows are not split by it, or it is not known.
+#[derive(Deserialize, Serialize)]
+pub struct SpendView {
+    pub agent: Option<String>,
+    pub upstream: Option<String>,
+    pub caller: Option<String>,
+    pub calls: u64,
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub cache_read_tokens: u64,
+    pub cache_write_tokens: u64,
+    pub reasoning_tokens: u64,
+    pub cost_usd: Option<f64>,
+    pub estimated_usd: f64,
+    pub unpriced_calls: u64,
+    pub budget_usd: Option<f64>,
+    pub budget_per: Option<String>,
+}
+
+#[derive(Deserialize, Serialize)]
+pub struct BudgetView {
+    pub agent: String,
+    pub budget_usd: f64,
+    pub per: String,
+    pub spent_usd: f64,
+    pub enforce: bool,
+    /// `ok`, `warning` or `exceeded`.
+    pub state: String,
+    pub resets_at: String,
+    pub resets_in_seconds: f64,
+}
+
+pub(super) async fn list(State(app): Shared, RawQuery(query): RawQuery) -> Answer {
+    let question = Question::read(&query.unwrap_or_default(), app.board.clock.now());
+    let Question { period, by } = question.map_err(|problem| Code::BadRequest.with(problem))?;
+    let mut spend = app.ledger.spend(period).await?;
+    if by == [true, false, false] {
+        let models = app.board.agents().filter(|agent| agent.is_model());
+        spend.extend(models.map(|it| {
+            (Spender { agent: it.name().into(), ..Spender::default() }, Tally::default())
+        }));
+    }
+    let mut rows = BTreeMap::<[Option<String>; 3], Tally>::new();
+    for (Spender { agent, upstream, caller }, tally) in spend {
+        let names = [(agent, by[0]), (upstream, by[1]), (caller, by[2])];
+        *rows
+            .entry(names.map(|(name, splits)| Some(name).filter(|it| splits && !it.is_empty())))
+            .or_default() += tally;
+    }
+    let mut rows: Vec<_> = rows.into_iter().collect();
+    rows.sort_by_key(|(_, tally)| Reverse(tally.cost.usd));
+    let view = |([agent, upstream, caller], tally): ([Option<String>; 3], Tally)| {
+        let own =
+            agent.as_deref().and_then(|name| app.board.agent(name).filter(|it| it.name() == name));
+        let budget = own.and_then(|agent| agent.budget()).map(|status| status.budget);
+        SpendView {
+            agent,
+            upstream,
+            caller,
+            calls: tally.calls,
+            input_tokens: tally.input,
+            output_tokens: tally.output,
+            cache_read_tokens: tally.cache_read,
+            cache_write_tokens: tally.cache_write,
+            reasoning_tokens: tally.reasoning,
+            cost_usd: tally.cost.known().map(Usd::dollars),
+            estimated_usd: tally.cost.estimated.dollars(),
+            unpriced_calls: tally.cost.unpriced,
+            budget_usd: budget.map(|it| it.limit.dollars()),
+            budget_per: budget.map(|it| it.per.as_str().into()),
+        }
+    };
+    json(&rows.into_iter().map(view).collect::<Vec<_>>())
+}
+
+pub(super) async fn budgets(State(app): Shared) -> Answer {
+    let view = |agent: &Agent| {
+        let status = agent.budget()?;
+        let short = if status.spent >= status.budget.warn_at { "warning" } else { "ok" };
+        Some(BudgetView {
+            agent: agent.name().into(),
+            budget_usd: status.budget.limit.dollars(),
+            per: status.budget.per.as_str().into(),
+            spent_usd: status.spent.dollars(),
+            enforce: status.budget.enforce,
+            state: if status.is_exceeded { "exceeded" } else { short }.into(),
+            resets_at: timestamp(status.period.end),
+            resets_in_seconds: (status.period.end - app.board.clock.now()).max(0) as f64 / 1000.0,
+        })
+    };
+    json(&app.board.agents().filter_map(|agent| view(agent)).collect::<Vec<_>>())
+}
+
+#[derive(Debug, PartialEq)]
+struct Question {
+    period: Range<Millis>,
+    /// For each of `SPLITS`.
+    by: [bool; 3],
+}
+
+impl Question {
+    fn read(query: &str, now: Millis) -> Result<Self, String> {
+        let mut given = [const { None }; 4];
+        for (name, value) in form_urlencoded::parse(query.as_bytes()) {
+            let index = PARAMETERS.iter().position(|known| *known == name);
+            if given[index.ok_or_else(|| unknown("parameter", &name, PARAMETERS))?]
+                .replace(value)
+                .is_some()
+            {
+                return Err(format!("{name:?} is given twice"));
+            }
+        }
+        let [period, from, to, splits] = given;
+        let period = match (period, from, to) {
+            (period, None, None) => start_of(period.as_deref().unwrap_or("day"), now)?..Millis::MAX,
+            (None, from, to) => {
+                moment("from", from.as_deref(), 0)?..moment("to", to.as_deref(), Millis::MAX)?
+            }
+            _ => return Err("give `period`, or `from` and `to`, but not both".into()),
+        };
+        if period.is_empty() {
+            return Err(
+                "`to` must be after `from`; the hour or day that it names is left out".into()
+            );
+        }
+        let mut by = [false; 3];
+        for split in splits.as_deref().unwrap_or("agent").split(',').map(str::trim) {
+            let index = SPLITS
+                .iter()
+                .position(|known| *known == split || (*known, split) == ("caller", "key"));
+            by[index.ok_or_else(|| unknown("split", split, SPLITS))?] = true;
+        }
+        Ok(Self { period: Period::Hour.around(period.start).start..period.end, by })
+    }
+}
+
+fn start_of(period: &str, now: Millis) -> Result<Millis, String> {
+    match Period::ALL.into_iter().find(|known| known.as_str() == period) {
+        Some(calendar) => Ok(calendar.around(now).start),
+        None if period == "all" => Ok(0),
+        None => duration(period)
+            .map(|back| now - back.as_millis() as Millis)
+            .map_err(|_| "period must be hour, day, month, all, or a duration such as 7d".into()),
+    }
+}
+
+fn moment(name: &str, text: Option<&str>, otherwise: Millis) -> Result<Millis, String> {
+    let Some(text) = text else { return Ok(otherwise) };
+    let exact =
+        text.parse::<Timestamp>().or_else(|_| Offset::UTC.to_timestamp(text.parse::<DateTime>()?));
+    exact.map(|it| it.as_millisecond().max(0)).map_err(|_| {
+        format!("{name} must be a date or a time, such as 2026-12-01 or 2026-12-01T09:00Z")
+    })
+}
+
+#[test]
+fn a_question_names_its_hours_and_its_split() {
+    let at = |text| moment("", Some(text), 0).unwrap();
+    let read = |query| Question::read(query, at("2028-02-29T09:30"));
+    for (query, from, to) in [
+        ("", at("2028-02-29"), Millis::MAX),
+        ("period=month", at("2028-02-01"), Millis::MAX),
+        ("period=7d", at("2028-02-22T09:00"), Millis::MAX),
+        ("from=2028-01-01T02:30%2B01:00&to=2028-01-02", at("2028-01-01T01:00Z"), at("2028-01-02")),
+    ] {
+        assert_eq!(read(query), Ok(Question { period: from..to, by: [true, false, false] }));
+    }
+    assert_eq!(read("by=key,upstream").unwrap().by, [false, true, true]);
+    for (query, told) in [
+        ("perod=day", "did you mean"),
+        ("by=agents", "did you mean"),
+        ("period=week", "period must be"),
+        ("from=May", "from must be"),
+        ("by=agent&by=caller", "twice"),
+        ("period=day&to=2028-01-01", "not both"),
+        ("from=2028-01-01&to=2028-01-01", "after"),
+    ] {
+        assert!(read(query).unwrap_err().contains(told), "{query}");
+    }
+}

@@ -1,0 +1,113 @@
+use super::{
+    Exit, Remote,
+    output::{self, dollars, span},
+};
+use crate::admin::{BudgetView, SpendView};
+use clap::Args;
+use http::{HeaderMap, Method, StatusCode};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// This hour, day or month in UTC; all; or a duration such as 7d [default: day]
+    #[arg(long, conflicts_with_all = ["from", "to"])]
+    period: Option<String>,
+    /// A date or time, such as 2026-12-01; UTC unless it says otherwise
+    #[arg(long, value_name = "TIME")]
+    from: Option<String>,
+    /// The end, which is left out
+    #[arg(long, value_name = "TIME")]
+    to: Option<String>,
+    /// Split by agent, upstream or caller (the name of its key), or several with commas between
+    #[arg(long, value_name = "NAMES", default_value = "agent")]
+    by: String,
+    #[command(flatten)]
+    remote: Remote,
+}
+
+pub async fn run(Arguments { period, from, to, by, remote }: &Arguments) -> Result<(), Exit> {
+    let given = [
+        ("period", period.as_ref()),
+        ("from", from.as_ref()),
+        ("to", to.as_ref()),
+        ("by", Some(by)),
+    ];
+    let given = given.into_iter().filter_map(|(name, value)| Some((name, value?)));
+    let path = format!(
+        "/api/spend?{}",
+        form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish()
+    );
+    let admin = remote.admin()?;
+    let answer = admin.send(Method::GET, &path, HeaderMap::new(), Default::default()).await?;
+    let exit =
+        if answer.status() == StatusCode::BAD_REQUEST { Exit::BadInput } else { Exit::Failed };
+    let rows: Vec<SpendView> = admin.parse(&admin.accepted(answer).map_err(exit)?)?;
+    if remote.json {
+        output::json(&rows);
+        return Ok(());
+    }
+    let when = match (period.as_deref().unwrap_or("day"), from, to) {
+        ("all", ..) => "In all that is kept".into(),
+        (period @ ("hour" | "day" | "month"), None, None) => format!("This {period}, in UTC"),
+        (duration, None, None) => format!("In the last {duration}"),
+        _ => format!(
+            "From {} to {}",
+            from.as_deref().unwrap_or("the start"),
+            to.as_deref().unwrap_or("now")
+        ),
+    };
+    let unpriced = rows.iter().map(|row| row.unpriced_calls).sum::<u64>() as usize;
+    let more = (unpriced > 0)
+        .then(|| format!(", and {} with no known price", output::counted(unpriced, "call")));
+    let total =
+        dollars(rows.iter().filter_map(|row| row.cost_usd).fold(0.0, |sum, cost| sum + cost));
+    say!("{}: {total}{}\n", output::printable(&when), more.unwrap_or_default());
+    let splits = [
+        by.contains("agent"),
+        by.contains("upstream"),
+        by.contains("caller") || by.contains("key"),
+    ];
+    let names = |all: [&str; 3]| {
+        all.into_iter().zip(splits).filter(|it| it.1).map(|it| it.0).collect::<Vec<_>>().join(" / ")
+    };
+    let row = |row: &SpendView| {
+        let who = names(
+            [&row.agent, &row.upstream, &row.caller].map(|name| name.as_deref().unwrap_or("-")),
+        );
+        let [calls, input, output] =
+            [row.calls, row.input_tokens, row.output_tokens].map(|it| it.to_string());
+        [who, calls, input, output, row.cost_usd.map_or("unpriced".into(), dollars), caveats(row)]
+    };
+    output::table(
+        [&names(["AGENT", "UPSTREAM", "CALLER"]), "CALLS", "INPUT", "OUTPUT", "COST", ""],
+        rows.iter().map(row),
+    );
+    budgets(&admin.json::<Vec<_>>(Method::GET, "/api/budgets").await?);
+    Ok(())
+}
+
+fn caveats(row: &SpendView) -> String {
+    let estimated =
+        (row.estimated_usd > 0.0).then(|| format!("{} is estimated", dollars(row.estimated_usd)));
+    let unpriced = row
+        .cost_usd
+        .filter(|_| row.unpriced_calls > 0)
+        .map(|_| format!("{} unpriced", row.unpriced_calls));
+    estimated.into_iter().chain(unpriced).collect::<Vec<_>>().join("; ")
+}
+
+pub fn budgets(budgets: &[BudgetView]) {
+    let row = |it: &BudgetView| {
+        let budget = format!("{} per {}", dollars(it.budget_usd), it.per);
+        let spent = format!(
+            "{} ({:.0}%)",
+            dollars(it.spent_usd),
+            (100.0 * it.spent_usd / it.budget_usd).floor()
+        );
+        let state = format!("{}{}", it.state, if it.enforce { "" } else { " (not enforced)" });
+        [it.agent.clone(), budget, spent, state, span((it.resets_in_seconds / 60.0).ceil() * 60.0)]
+    };
+    if !budgets.is_empty() {
+        say!();
+        output::table(["AGENT", "BUDGET", "SPENT", "STATE", "RESETS IN"], budgets.iter().map(row));
+    }
+}

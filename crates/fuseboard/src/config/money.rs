@@ -1,0 +1,132 @@
+//! Prices, budgets and `max_cost_usd`. A limit over a model with no known price could not hold.
+
+use super::{
+    field::{Field, Placed},
+    file,
+    reader::Reader,
+    values::Dollars,
+};
+use fuseboard_core::Share;
+use fuseboard_engine::{
+    money::{Budget, Period, Rate, Rates, worst_output},
+    plan::{AgentPlan, Api, UpstreamPlan},
+};
+use fuseboard_store::Usd;
+use serde_saphyr::Location;
+
+/// A price below this, for a million tokens, was most likely meant for one.
+const LEAST_LIKELY_PRICE: f64 = 0.001;
+
+pub fn price(
+    reader: &mut Reader,
+    keys: &file::Upstream,
+    api: Api,
+    model: Option<&str>,
+) -> Option<Rates> {
+    let Placed { value: keys, at } = keys.price.as_ref()?;
+    if api == Api::Http {
+        reader.error(
+            *at,
+            "`price` is for a model; a service's calls to models are billed where it makes them",
+        );
+    } else if keys.output.is_none() && !model.is_some_and(|model| model.contains("embed")) {
+        reader.error(*at, "`price` needs `output` too; for embeddings, write 0");
+    }
+    let mut rate = |key, field: Option<&Field<Dollars>>| {
+        let Dollars(dollars) = reader.read(key, &field?.text)?;
+        if dollars > 0.0 && dollars < LEAST_LIKELY_PRICE {
+            reader.warn(
+                field?.text.at,
+                format_args!("{key} is in dollars for a million tokens, not for one"),
+            );
+        }
+        Some(Rate::per_million(dollars))
+    };
+    let input = rate("input", Some(&keys.input)).unwrap_or_default();
+    let cache_write = rate("cache_write", keys.cache_write.as_ref()).unwrap_or(input);
+    Some(Rates {
+        input,
+        output: rate("output", keys.output.as_ref()).unwrap_or_default(),
+        cache_read: rate("cache_read", keys.cache_read.as_ref()).unwrap_or(input),
+        cache_write,
+        cache_write_1h: rate("cache_write_1h", keys.cache_write_1h.as_ref()).unwrap_or(cache_write),
+    })
+}
+
+pub fn budget(
+    reader: &mut Reader,
+    keys: &file::Agent,
+    agent: &AgentPlan,
+    known: &[UpstreamPlan],
+) -> Option<Budget> {
+    let Placed { value: keys, at } = keys.budget.as_ref()?;
+    if agent.upstreams.iter().any(|&index| known[index].api == Api::Http) {
+        reader.error(*at, "`budget` is for an agent whose upstreams are models");
+    }
+    let (limit, enforce) =
+        (amount(reader, "usd", &keys.usd)?, reader.get("enforce", &keys.enforce).unwrap_or(true));
+    check_prices(reader, ("budget", *at), enforce.then_some(limit), agent, known);
+    let share = reader.get("warn_at", &keys.warn_at).unwrap_or(Share::percent(80));
+    if let Some(field) =
+        keys.warn_at.as_ref().filter(|_| share == Share::percent(0) || share > Share::percent(100))
+    {
+        reader.error(field.text.at, "warn_at must be above 0% and at most 100%");
+    }
+    let warn_at = Usd::from_nanos((limit.nanos() as f64 * share.fraction()).round() as u64);
+    Some(Budget {
+        limit,
+        per: reader.get("per", &keys.per).unwrap_or(Period::Day),
+        warn_at,
+        enforce,
+    })
+}
+
+pub fn max_cost<'a>(
+    reader: &mut Reader,
+    keys: &file::Pipeline,
+    agents: impl Iterator<Item = &'a AgentPlan>,
+    known: &[UpstreamPlan],
+) -> Option<Usd> {
+    let (key, field) = ("max_cost_usd", keys.max_cost_usd.as_ref()?);
+    let limit = amount(reader, key, field)?;
+    agents.for_each(|agent| check_prices(reader, (key, field.text.at), Some(limit), agent, known));
+    Some(limit)
+}
+
+fn amount(reader: &mut Reader, key: &str, field: &Field<Dollars>) -> Option<Usd> {
+    let usd = Usd::from_nanos((reader.read::<Dollars>(key, &field.text)?.0 * 1e9).round() as u64);
+    if usd == Usd::ZERO {
+        reader.error(field.text.at, format_args!("{key} must be more than zero"));
+    }
+    Some(usd).filter(|&usd| usd > Usd::ZERO)
+}
+
+fn check_prices(
+    reader: &mut Reader,
+    (key, at): (&str, Location),
+    limit: Option<Usd>,
+    agent: &AgentPlan,
+    known: &[UpstreamPlan],
+) {
+    for upstream in
+        agent.upstreams.iter().map(|&index| &known[index]).filter(|it| it.api != Api::Http)
+    {
+        let (name, model) = (&upstream.name, upstream.model.as_ref().unwrap_or(&agent.name));
+        match worst_output(upstream, model, agent.prompting.max_tokens) {
+            // Its callers will name the model.
+            None if model.ends_with('*') => {}
+            None => reader.error(
+                at,
+                format_args!("{key}: the model {model:?} has no known price; give {name:?} a `price`, of 0 if it is free"),
+            ),
+            Some(worst) if limit.is_some_and(|limit| worst > limit) => reader.warn(
+                at,
+                format_args!(
+                    "{key}: a call to {name:?} that names no limit reserves ${worst}, and will never fit; give {:?} a lower `max_tokens`",
+                    agent.name
+                ),
+            ),
+            Some(_) => {}
+        }
+    }
+}

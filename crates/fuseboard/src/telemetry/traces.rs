@@ -1,0 +1,224 @@
+//! Takes the engine's spans through OpenTelemetry's sampler, batching and OTLP exporter, which read the
+//! standard variables themselves. They run on a thread of their own, behind a queue that drops when full.
+
+use super::variable;
+use crate::outbound::Outbound;
+use anyhow::{anyhow, bail};
+use bytes::Bytes;
+use fuseboard_engine::trace::{Context, Exporter, Span};
+use http::{Request, Response};
+use opentelemetry::{
+    InstrumentationScope, KeyValue, SpanId, TraceFlags,
+    trace::{SpanContext, SpanKind, Status, TraceContextExt, TraceState},
+};
+use opentelemetry_http::{HttpClient, HttpError};
+use opentelemetry_otlp::{
+    ExporterBuildError, Protocol, WithExportConfig, WithHttpConfig, WithTonicConfig,
+    tonic_types::transport::ClientTlsConfig,
+};
+use opentelemetry_sdk::{
+    Resource,
+    error::OTelSdkResult,
+    trace::{
+        BatchConfigBuilder, BatchSpanProcessor, Config, SamplingDecision, ShouldSample, SpanData,
+        SpanEvents, SpanExporter, SpanProcessor,
+    },
+};
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+use tokio::runtime::Handle;
+
+/// Sooner than the standard's 5 s, since a crash loses what has not left.
+const USUAL_DELAY: Duration = Duration::from_millis(500);
+/// More than the standard's 2,048, since a backlog that drains makes spans in bursts.
+const USUAL_QUEUE: usize = 8192;
+const USUAL_TIMEOUT: Duration = Duration::from_secs(10);
+const LAST_EXPORT: Duration = Duration::from_secs(3);
+const LARGEST_ANSWER: usize = 1 << 20;
+
+pub struct Traces {
+    processor: BatchSpanProcessor,
+    sampler: Box<dyn ShouldSample>,
+    scope: InstrumentationScope,
+    wants_content: bool,
+}
+
+impl Traces {
+    /// `None` if no variable names an endpoint, or one turns tracing off.
+    pub fn start() -> anyhow::Result<Option<Arc<Self>>> {
+        let is = |name, words: &[&str]| {
+            variable(name).is_some_and(|it| words.contains(&&*it.to_lowercase()))
+        };
+        let is_off = is("OTEL_SDK_DISABLED", &["true"]) || is("OTEL_TRACES_EXPORTER", &["none"]);
+        let Some(endpoint) = otlp_variable("ENDPOINT").filter(|_| !is_off) else { return Ok(None) };
+        let mut batches = BatchConfigBuilder::default();
+        if variable("OTEL_BSP_SCHEDULE_DELAY").is_none() {
+            batches = batches.with_scheduled_delay(USUAL_DELAY);
+        }
+        if variable("OTEL_BSP_MAX_QUEUE_SIZE").is_none() {
+            batches = batches.with_max_queue_size(USUAL_QUEUE);
+        }
+        let exporter = Watched { exporter: otlp(&endpoint)?, is_failing: false.into() };
+        let mut processor = BatchSpanProcessor::new(exporter, batches.build());
+        processor.set_resource(&resource());
+        let opts_in = ["true", "span_only", "span_and_event"];
+        Ok(Some(Arc::new(Self {
+            processor,
+            sampler: Config::default().sampler,
+            scope: InstrumentationScope::builder("fuseboard")
+                .with_version(env!("CARGO_PKG_VERSION"))
+                .build(),
+            wants_content: is("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", &opts_in),
+        })))
+    }
+
+    /// Sends what is left, unless the collector is slow.
+    pub async fn stop(self: Arc<Self>) {
+        let _ =
+            tokio::task::spawn_blocking(move || self.processor.shutdown_with_timeout(LAST_EXPORT))
+                .await;
+    }
+}
+
+impl Exporter for Traces {
+    fn samples(&self, trace: u128, parent: Option<Context>) -> bool {
+        let parent = parent
+            .map(|it| opentelemetry::Context::new().with_remote_span_context(span_context(it)));
+        let answer = self.sampler.should_sample(
+            parent.as_ref(),
+            trace.into(),
+            "",
+            &SpanKind::Server,
+            &[],
+            &[],
+        );
+        answer.decision == SamplingDecision::RecordAndSample
+    }
+
+    fn wants_content(&self) -> bool {
+        self.wants_content
+    }
+
+    fn export(&self, span: Span) {
+        let mut events = SpanEvents::default();
+        events.events = span.events;
+        self.processor.on_end(SpanData {
+            span_context: span_context(span.context),
+            parent_span_id: span.parent.map_or(SpanId::INVALID, SpanId::from),
+            parent_span_is_remote: span.parent.is_some() && span.kind == SpanKind::Server,
+            span_kind: span.kind,
+            name: span.name.into(),
+            start_time: span.start,
+            end_time: span.end,
+            attributes: span.attributes,
+            dropped_attributes_count: 0,
+            events,
+            links: Default::default(),
+            status: span.error.map_or(Status::Unset, Status::error),
+            instrumentation_scope: self.scope.clone(),
+        });
+    }
+}
+
+fn span_context(context: Context) -> SpanContext {
+    let flags = TraceFlags::default().with_sampled(context.is_sampled());
+    SpanContext::new(context.trace.into(), context.span.into(), flags, false, TraceState::NONE)
+}
+
+fn otlp_variable(name: &str) -> Option<String> {
+    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}"))
+        .or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+}
+
+fn otlp(endpoint: &str) -> anyhow::Result<opentelemetry_otlp::SpanExporter> {
+    let builder = opentelemetry_otlp::SpanExporter::builder();
+    let built = match otlp_variable("PROTOCOL").as_deref() {
+        Some("grpc") if endpoint.starts_with("http:") => builder.with_tonic().build(),
+        Some("grpc") => {
+            builder.with_tonic().with_tls_config(ClientTlsConfig::new().with_native_roots()).build()
+        }
+        None | Some("http/protobuf") => over_http(endpoint, Protocol::HttpBinary)?,
+        Some("http/json") => over_http(endpoint, Protocol::HttpJson)?,
+        Some(_) => bail!("OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf, http/json or grpc"),
+    };
+    built.map_err(|error| {
+        anyhow!("the OTEL_* variables: {}", error.to_string().replace(endpoint, "..."))
+    })
+}
+
+fn over_http(
+    endpoint: &str,
+    protocol: Protocol,
+) -> anyhow::Result<Result<opentelemetry_otlp::SpanExporter, ExporterBuildError>> {
+    if !(endpoint.starts_with("http://") || endpoint.starts_with("https://")) {
+        bail!("OTEL_EXPORTER_OTLP_ENDPOINT must start with http:// or https://");
+    }
+    let timeout = otlp_variable("TIMEOUT").and_then(|millis| millis.parse().ok());
+    let patience = timeout.map_or(USUAL_TIMEOUT, Duration::from_millis);
+    let client =
+        OnRuntime { outbound: Outbound::to(endpoint)?, runtime: Handle::current(), patience };
+    Ok(opentelemetry_otlp::SpanExporter::builder()
+        .with_http()
+        .with_protocol(protocol)
+        .with_http_client(client)
+        .build())
+}
+
+fn resource() -> Resource {
+    let version = KeyValue::new("service.version", env!("CARGO_PKG_VERSION"));
+    let given = Resource::builder().with_attribute(version.clone()).build();
+    let name = given.get(&"service.name".into());
+    if name.is_some_and(|name| !name.as_str().starts_with("unknown_service")) {
+        return given;
+    }
+    Resource::builder().with_attribute(version).with_service_name("fuseboard").build()
+}
+
+/// The exporter's thread has no runtime of its own.
+#[derive(Debug)]
+struct OnRuntime {
+    outbound: Outbound,
+    runtime: Handle,
+    patience: Duration,
+}
+
+#[async_trait::async_trait]
+impl HttpClient for OnRuntime {
+    async fn send_bytes(&self, request: Request<Bytes>) -> Result<Response<Bytes>, HttpError> {
+        let (outbound, patience) = (self.outbound.clone(), self.patience);
+        Ok(self
+            .runtime
+            .spawn(async move { outbound.send(request, patience, LARGEST_ANSWER).await })
+            .await??)
+    }
+}
+
+/// Logs when exports begin to fail, and when they work again.
+#[derive(Debug)]
+struct Watched {
+    exporter: opentelemetry_otlp::SpanExporter,
+    is_failing: AtomicBool,
+}
+
+impl SpanExporter for Watched {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        let result = self.exporter.export(batch).await;
+        match (self.is_failing.swap(result.is_err(), Relaxed), &result) {
+            (false, Err(error)) => {
+                tracing::warn!("traces cannot be exported, so spans are dropped: {error}")
+            }
+            (true, Ok(())) => tracing::info!("traces are exported again"),
+            _ => {}
+        }
+        result
+    }
+
+    fn set_resource(&mut self, resource: &Resource) {
+        self.exporter.set_resource(resource);
+    }
+}

@@ -1,0 +1,3 @@
+apiVersion: 1
+providers:
+  - {name: Fuseboard, type: file, options: {path: /etc/grafana/dashboards}}

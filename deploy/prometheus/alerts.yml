@@ -1,0 +1,78 @@
+# Needs Prometheus 2.42 or later. The first four rules say what the board's own webhook says, so route
+# only one of the two to a pager. A rule's resolution is its recovery.
+groups:
+  - name: fuseboard
+    rules:
+      - alert: FuseboardBreakerOpen
+        expr: fuseboard_breaker_state{state="closed"} == 0
+        for: 5m
+        keep_firing_for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The breaker of {{ $labels.upstream }} has not been closed for 5 minutes. See `fuseboard status`.
+
+      - alert: FuseboardDeadLetters
+        expr: sum by (pipeline, reason) (increase(fuseboard_dead_letters_total[5m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.pipeline }} has new dead letters ({{ $labels.reason }}). See `fuseboard dlq list`."
+
+      - alert: FuseboardBudgetWarning
+        expr: |
+          max by (agent) (fuseboard_budget_spent_usd >= fuseboard_budget_warning_usd)
+          unless on (agent) fuseboard_budget_exceeded == 1
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.agent }} has spent most of its budget. See `fuseboard spend`."
+
+      - alert: FuseboardBudgetExceeded
+        expr: max by (agent) (fuseboard_budget_exceeded) == 1
+        labels: {severity: critical}
+        annotations:
+          summary: The budget of {{ $labels.agent }} is spent. See `fuseboard spend`.
+
+      - alert: FuseboardBudgetWillBePassed
+        expr: |
+          max by (agent) (fuseboard_budget_spent_usd)
+            + sum by (agent) (rate(fuseboard_cost_usd_total[30m])) * max by (agent) (fuseboard_budget_resets_in_seconds)
+            > max by (agent) (fuseboard_budget_usd)
+          unless on (agent) fuseboard_budget_exceeded == 1
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: At its present rate, {{ $labels.agent }} will spend its budget before the period ends.
+
+      - alert: FuseboardBacklogAgeing
+        expr: max by (pipeline) (fuseboard_oldest_event_age_seconds) > 15 * 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: An event in {{ $labels.pipeline }} has been unfinished for {{ $value | humanizeDuration }}.
+
+      # One that keeps closing is never open for long enough to raise the first alert.
+      - alert: FuseboardBreakerFlapping
+        expr: changes(fuseboard_breaker_state{state="closed"}[30m]) >= 8
+        labels: {severity: warning}
+        annotations:
+          summary: The breaker of {{ $labels.upstream }} keeps opening and closing.
+
+      - alert: FuseboardStoreFailing
+        expr: fuseboard_store_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The store is failing, so new events are refused. Check its disk.
+
+      - alert: FuseboardWebhookFailing
+        expr: fuseboard_alerts_waiting > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: The board's webhook is not taking its alerts.
+
+      - alert: FuseboardDown
+        expr: up{job="fuseboard"} == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The board at {{ $labels.instance }} does not answer.
