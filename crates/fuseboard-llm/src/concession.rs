@@ -8,6 +8,8 @@ const TUNING: &[&str] = &["temperature", "top_p", "topp", "effort", "thinking", 
 const HISTORY: &[&str] = &["signature", "thinking", "].id", "tool_call_id"];
 const LIMIT: &[&str] =
     &["max_tokens", "max_completion_tokens", "max_output_tokens", "maxoutputtokens"];
+const UNKNOWN: &[&str] =
+    &["unrecognized", "unknown", "unsupported parameter", "instead", "not permitted"];
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Concessions {
@@ -19,6 +21,8 @@ pub(crate) struct Concessions {
     pub(crate) stream_options: bool,
     /// Between APIs, a limit beyond what the model can write. This is for an API that must have one.
     pub(crate) limit: Option<u64>,
+    /// The board's first guess at which of Chat's two names the limit has here.
+    pub(crate) limit_name: bool,
 }
 
 impl Concessions {
@@ -29,11 +33,14 @@ impl Concessions {
         let asked = limit.unwrap_or(crate::DEFAULT_LIMIT);
         let numbers = complaint.split(|it: char| !it.is_ascii_digit()).flat_map(str::parse::<u64>);
         let lower = numbers.filter(|number| (SAFE_LIMIT..asked).contains(number)).max();
-        let is_too_high = names(LIMIT) && asked > SAFE_LIMIT && self.limit.is_none();
+        let is_misnamed = names(LIMIT) && names(UNKNOWN);
+        let is_too_high =
+            names(LIMIT) && !is_misnamed && asked > SAFE_LIMIT && self.limit.is_none();
         let offers = [
             names(HISTORY).then_some(Self { history: true, ..self }),
             names(TUNING).then_some(Self { tuning: true, ..self }),
             names(&["stream_options"]).then_some(Self { stream_options: true, ..self }),
+            is_misnamed.then_some(Self { limit_name: true, ..self }),
             is_too_high.then_some(Self { limit: lower.or(Some(SAFE_LIMIT)), ..self }),
         ];
         offers.into_iter().flatten().filter(move |offer| *offer != self)

@@ -45,6 +45,7 @@ const LACKING: &[&str] = &[
 ];
 const CONTEXT_PHRASES: &[&str] = &[
     "maximum context length",
+    "maximum model length",
     "context window",
     "context limit",
     "context size",
@@ -60,6 +61,14 @@ const LACKING_PHRASES: &[&str] = &[
     "thought_signature",
     "cannot fetch content",
     "unable to download",
+    "only supported",
+    "not a multimodal",
+    "tool choice requires",
+    "invalid schema",
+    "array too long",
+    "function call turn",
+    "function response turn",
+    "unrecognized request argument",
 ];
 
 /// The status that each name stands for, when an error comes inside a 200.
@@ -127,10 +136,17 @@ impl ProviderError {
         // llama.cpp answers 500 to a request for what it lacks.
         let may_blame_request = matches!(status, None | Some(400 | 415 | 422 | 500));
         let is_core = matches!(route, Route::Chat | Route::Messages);
-        if status == Some(402) || is_daily || self.is_named(MONEY_GONE) || says(MONEY_GONE_PHRASES)
+        // What follows a quotation may be the caller's own text, which must not open a breaker.
+        let own_words = message.split(['"', '`', '{']).next().unwrap_or_default();
+        let own_words = own_words.split(" '").next().unwrap_or_default();
+        let admits = |phrases: &[&str]| phrases.iter().any(|phrase| own_words.contains(phrase));
+        if status == Some(402)
+            || is_daily
+            || self.is_named(MONEY_GONE)
+            || admits(MONEY_GONE_PHRASES)
         {
             Verdict::Denied
-        } else if self.is_named(&["API_KEY_INVALID"]) || says(&["api key not valid"]) {
+        } else if self.is_named(&["API_KEY_INVALID"]) || admits(&["api key not valid"]) {
             verdict_of_status(401, supplied)
         } else if self.is_named(&["content_filter", "content_policy_violation"]) {
             Verdict::Rejected
@@ -139,6 +155,7 @@ impl ProviderError {
         } else if self.is_named(LACKING)
             || may_blame_request && (says(CONTEXT_PHRASES) || says(LACKING_PHRASES))
             || status == Some(413)
+            || status == Some(403) && says(&["access the file"])
             // No wait would make it fit under the rate limit.
             || status == Some(429) && says(&["request too large"])
             || !is_core && (matches!(status, Some(405 | 501)) || self.is_not_found())
@@ -151,6 +168,11 @@ impl ProviderError {
         } else {
             status.map_or(Verdict::Failed, |status| verdict_of_status(status, supplied))
         }
+    }
+
+    pub(crate) fn is_context_too_long(&self) -> bool {
+        let message = self.message.to_lowercase();
+        CONTEXT_PHRASES.iter().any(|phrase| message.contains(phrase))
     }
 
     /// Whether the upstream does not know something that the request names.

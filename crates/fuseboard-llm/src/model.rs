@@ -89,6 +89,10 @@ impl Model {
         refused: &Exchange,
         error: &ProviderError,
     ) -> Option<Exchange> {
+        // With a lower limit it would fit, and leave room for only a stub of an answer.
+        if error.is_context_too_long() {
+            return None;
+        }
         let mut offers = refused.conceded.offers(error.message(), request.limit());
         offers.find_map(|offer| {
             self.prepare_with(request, offer).ok().filter(|next| next.body != refused.body)
@@ -125,7 +129,7 @@ impl Model {
         let mut edits = Vec::new();
         edits.extend(self.name.iter().map(|name| (request.model_span.clone(), name.1[..].into())));
         if let Some(tokens) = request.default_limit {
-            edits.push(request.added(self.limit_name(request), tokens));
+            edits.push(request.added(self.limit_name(request, conceded), tokens));
         }
         let mut way = Way::Passed { hides_usage: false };
         match request.route() {
@@ -163,7 +167,7 @@ impl Model {
             model: self.name_for(request),
             route,
             streamed: request.is_streamed(),
-            limit_name: self.limit_name(request),
+            limit_name: self.limit_name(request, conceded),
             conceded,
             notes: &notes,
         };
@@ -175,14 +179,16 @@ impl Model {
         Ok((body, Way::Translated(Box::new((conversation.wishes, notes)))))
     }
 
-    fn limit_name(&self, request: &Request) -> &'static str {
+    fn limit_name(&self, request: &Request, conceded: Concessions) -> &'static str {
         // OpenAI's newer models refuse the old name, and some other servers ignore the new one.
         let is_new = self.provider == Provider::Azure
             || self.base.host() == Some("api.openai.com")
             || openai::is_reasoning_model(self.name_for(request));
         match (self.provider, request.route()) {
             (_, Route::Responses) => "max_output_tokens",
-            (Provider::OpenAi | Provider::Azure, _) if is_new => "max_completion_tokens",
+            (Provider::OpenAi | Provider::Azure, _) if is_new != conceded.limit_name => {
+                "max_completion_tokens"
+            }
             _ => "max_tokens",
         }
     }

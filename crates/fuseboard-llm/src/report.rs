@@ -65,6 +65,10 @@ impl Report {
         }
     }
 
+    pub(crate) fn has_content(&self) -> bool {
+        self.content_bytes > 0
+    }
+
     /// Each piece of content is a token at least.
     pub(crate) fn said(&mut self, content: Field, wrapping: &str) {
         if let Some(json) = content.filter(|_| has_value(content)) {

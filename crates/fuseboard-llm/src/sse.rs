@@ -101,6 +101,15 @@ pub(crate) fn field<'a>(frame: &'a [u8], prefix: &[u8]) -> Option<Cow<'a, [u8]>>
     data
 }
 
+/// Whether each line is a comment or a field. A proxy's error page is neither.
+pub(crate) fn is_well_formed(frame: &[u8]) -> bool {
+    let frame = frame.strip_prefix("\u{feff}".as_bytes()).unwrap_or(frame);
+    frame.split(|byte| b"\r\n".contains(byte)).all(|line| {
+        let name = line.split(|&byte| byte == b':').next().unwrap_or_default();
+        name.trim_ascii().iter().all(u8::is_ascii_lowercase)
+    })
+}
+
 pub(crate) fn write(data: &Json, out: &mut Vec<u8>) {
     out.extend_from_slice(b"data: ");
     data.write(out);

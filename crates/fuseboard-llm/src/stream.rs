@@ -117,7 +117,8 @@ fn read(frame: &[u8], reader: &mut Reader, heard: &mut Heard) -> Result<Frame, N
         let bare = || ProviderError::is_in(frame).then_some(frame.into());
         return match sse::field(frame, b"error:").or_else(bare) {
             Some(error) => Err(NoAnswer::error(&String::from_utf8_lossy(&error))),
-            None => Ok(Frame::Nothing),
+            None if sse::is_well_formed(frame) => Ok(Frame::Nothing),
+            None => Err(NoAnswer::Malformed("the stream holds something that is no event")),
         };
     };
     match str::from_utf8(data.trim_ascii()) {

@@ -14,7 +14,7 @@ use crate::{
 use bytes::Bytes;
 use fuseboard_core::{Judgement, Verdict};
 use fuseboard_llm::Exchange;
-use http::{HeaderMap, Response, header, response::Parts};
+use http::{HeaderMap, Response, StatusCode, header, response::Parts};
 use tokio::time::timeout_at;
 
 pub(super) enum Attempted {
@@ -120,16 +120,20 @@ async fn send_and_read(
     };
     let stream = match timeout_at(began + limit, receive).await.map_err(|_| late).flatten()? {
         Received::Whole(answer) => {
-            let (judgement, answer) = upstream.judge(answer, exchange.as_ref(), report)?;
+            let (judgement, mut answer) = upstream.judge(answer, exchange.as_ref(), report)?;
             record.status = Some(answer.status());
             if answer.status().is_success() {
                 record.heard(answer.body());
             }
-            if asked_for_stream && answer.status().is_success() && !judgement.verdict.falls_back() {
-                // An SDK would read it as a stream with nothing in it.
-                return Err(Fault::Malformed(
-                    "a stream was asked for, but the answer is plain JSON",
-                ));
+            // An SDK would read either as a stream with nothing in it.
+            match (asked_for_stream && answer.status().is_success(), judgement.verdict) {
+                (true, Verdict::Rejected) => *answer.status_mut() = StatusCode::BAD_REQUEST,
+                (true, Verdict::Success) => {
+                    return Err(Fault::Malformed(
+                        "a stream was asked for, but the answer is plain JSON",
+                    ));
+                }
+                _ => {}
             }
             return Ok(Read::Whole(judgement, answer));
         }

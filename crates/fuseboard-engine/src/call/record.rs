@@ -106,7 +106,7 @@ pub(super) struct AttemptRecord {
     pub(super) status: Option<StatusCode>,
     /// If set, a longer attempt that is cut short is a timeout, however the upstream's others went.
     pub(super) fair_chance: Option<Duration>,
-    /// A count of tokens can succeed while the model is down.
+    /// A count of tokens can succeed while the model is down, and has a rate limit of its own.
     pub(super) only_counts: bool,
     pub(super) report: Report,
     pub(super) span: Option<Box<AttemptSpan>>,
@@ -166,7 +166,7 @@ impl AttemptRecord {
         upstream.metrics.count(Some(verdict));
         tracing::debug!(upstream = upstream.name(), %verdict, trace_id = trace.trace_id(), "attempt: {what}");
         self.span.iter_mut().for_each(|span| span.judged(verdict, &what));
-        if verdict == Verdict::Success && self.only_counts {
+        if self.only_counts && matches!(verdict, Verdict::Success | Verdict::Throttled) {
             return;
         } else if verdict == Verdict::Success && !self.has_content {
             upstream.history.answered(self.began.elapsed());

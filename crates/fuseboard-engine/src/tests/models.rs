@@ -24,8 +24,43 @@ async fn a_count_of_tokens_does_not_close_a_breaker() {
     rig.board.upstreams()[0].breaker().trip();
     sleep(SECOND * 30).await;
     for _ in 0..2 {
-        let request = Request::parse(Route::CountTokens, r#"{"model":"m","messages":[]}"#.into());
-        let call = Call::new(None, HeaderMap::new(), Payload::Model(request.unwrap()));
+        let call = asking(Route::CountTokens, "");
         assert_eq!((rig.send(call).await.0, rig.state(0)), ("a 200".into(), State::HalfOpen));
     }
+}
+
+fn asking(route: Route, more: &str) -> Call {
+    let body = format!(r#"{{"model":"m","messages":[{{"role":"user","content":"Hi"}}]{more}}}"#);
+    Call::new(None, HeaderMap::new(), Payload::Model(Request::parse(route, body.into()).unwrap()))
+}
+
+/// Two upstreams; the second answers 418.
+fn before(provider: Provider, first: Act) -> Rig {
+    rig(vec![vec![first], vec![status(418)]], |plan| {
+        for upstream in &mut plan.upstreams {
+            (upstream.api, upstream.retry) = (Api::Model(provider), retry::Config::off());
+        }
+    })
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_rate_limit_on_counting_keeps_no_call_off() {
+    let rig = before(Provider::Anthropic, status_with(429, &[("retry-after", "60")]));
+    rig.send(asking(Route::CountTokens, "")).await;
+    assert_eq!(
+        (rig.attempts("throttled"), rig.board.upstreams()[0].health().throttled_for),
+        (1, None)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_redirect_moves_on_and_a_safety_block_in_place_of_a_stream_does_not() {
+    let moved = before(Provider::Gemini, status_with(307, &[("location", "http://elsewhere")]));
+    assert_eq!(moved.send(asking(Route::Chat, "")).await.0, "b 418");
+    let block = vec![(0, r#"{"promptFeedback":{"blockReason":"SAFETY"}}"#.into())];
+    let blocked = before(
+        Provider::Gemini,
+        Act::Answer(200, vec![("content-type", "application/json")], block),
+    );
+    assert_eq!(blocked.send(asking(Route::Chat, r#","stream":true"#)).await.0, "a 400");
 }

@@ -79,6 +79,10 @@ impl Upstream {
                     }
                 }
             }
+            // A caller that followed it would leave the board, for an API that may not be its own.
+            Some(_) if given.is_none() => {
+                return Err(Fault::Malformed("it redirects; check its `url`"));
+            }
             _ => verdict_of_status(status.as_u16(), supplied),
         };
         Ok(self.conclude(given.unwrap_or(verdict), answer, None))

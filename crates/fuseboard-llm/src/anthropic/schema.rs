@@ -38,7 +38,9 @@ pub(super) fn enforceable<'a>(schema: Node<'a>, note: Option<&str>) -> Result<Js
     let is_object =
         has_properties || schema.get("type").is_some_and(|it| it.json().contains("object"));
     let is_closed = schema.get("additionalProperties").is_some_and(|it| it.json() == "false");
-    if is_object && !has_properties && !is_closed {
+    let kinds = ["type", "enum", "const", "$ref", "anyOf", "allOf", "oneOf", "properties"];
+    let is_anything = kinds.iter().all(|keyword| schema.get(keyword).is_none());
+    if is_anything || is_object && !has_properties && !is_closed {
         return Err(UNCONSTRAINED.into());
     }
     Ok(Json::Object(kept)

@@ -79,8 +79,9 @@ fn block<'a>(part: &'a Part) -> Result<Json<'a>, String> {
 
 fn tool<'a>(tool: &'a Tool) -> Result<Json<'a>, String> {
     let typed = tool.schema.and_then(|schema| schema.object().ok());
+    let is_strict = tool.strict && typed.as_ref().is_some_and(|it| it.fields().next().is_some());
     let schema = match typed {
-        Some(schema) if tool.strict => enforceable(schema.node, None)?,
+        Some(schema) if is_strict => enforceable(schema.node, None)?,
         Some(schema) if schema.get("type").is_some() => schema.node.into(),
         untyped => {
             let fields = untyped.iter().flat_map(|schema| schema.fields());
@@ -92,7 +93,7 @@ fn tool<'a>(tool: &'a Tool) -> Result<Json<'a>, String> {
         "name": &tool.name,
         "description": tool.description.as_ref(),
         "input_schema": schema,
-        "strict": (tool.strict && tool.schema.is_some()).then_some(true),
+        "strict": is_strict.then_some(true),
     })
 }
 

@@ -88,10 +88,8 @@ struct Reported<'a> {
 }
 
 pub(crate) fn read_whole(json: &str, heard: &mut Heard) -> Result<(), NoAnswer> {
-    match read_frame(json, heard)? {
-        Frame::Content => Ok(()),
-        _ => Err(NoAnswer::Malformed("the answer has no candidate")),
-    }
+    read_frame(json, heard)?;
+    heard.stop.map(drop).ok_or(NoAnswer::Malformed("the answer has no finished candidate"))
 }
 
 pub(crate) fn read_frame(json: &str, heard: &mut Heard) -> Result<Frame, NoAnswer> {
@@ -111,6 +109,9 @@ pub(crate) fn read_frame(json: &str, heard: &mut Heard) -> Result<Frame, NoAnswe
     for part in parts.and_then(|it| it.parts).unwrap_or_default() {
         heard.report.said(part.text.or(part.function_call.as_ref().and_then(|it| it.args)), "\"\"");
         add(part, content)?;
+    }
+    if stop == Some(Stop::End) && !heard.report.has_content() && content.calls == 0 {
+        return Err(NoAnswer::Malformed("the model stopped without saying anything"));
     }
     let is_content = stop.is_some() || !content.events.is_empty();
     stop.into_iter().for_each(|stop| heard.stopped(stop));

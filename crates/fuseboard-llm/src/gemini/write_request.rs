@@ -14,12 +14,22 @@ const NO_SIGNATURE: &str = "skip_thought_signature_validator";
 pub(crate) fn write_request(it: &Conversation, to: &Recipient) -> Result<Bytes, String> {
     it.check_tool_names(is_tool_name)?;
     it.check_stops(5)?;
-    let system: Json = it.system.iter().map(|text| object! {"text": text}).collect();
+    let purpose = match &it.format {
+        Some(Format::Schema { description, .. }) => description.as_ref(),
+        _ => None,
+    };
+    let system: Json = it.system.iter().chain(purpose).map(|text| object! {"text": text}).collect();
+    // A call must follow a user's turn.
+    let opening = it.turns.first().filter(|turn| turn.is_assistant);
+    let opening =
+        opening.map(|_| object! {"role": "user", "parts": vec![object! {"text": "Begin."}]});
+    let turns = opening.into_iter().chain(it.turns.iter().flat_map(|turn| contents(turn, to)));
     let declared = it.tools.iter().map(tool).collect::<Json>().unless_empty();
+    let tools = Json::from(vec![object! {"functionDeclarations": declared}.unless_empty()]);
     let request = object! {
-        "contents": it.turns.iter().flat_map(|turn| contents(turn, to)).collect::<Json>(),
+        "contents": turns.collect::<Json>(),
         "systemInstruction": object! {"parts": system.unless_empty()}.unless_empty(),
-        "tools": Json::from(vec![object! {"functionDeclarations": declared}.unless_empty()]).unless_empty(),
+        "tools": tools.unless_empty(),
         "toolConfig": it.tool_choice.as_ref().map(tool_config),
         "generationConfig": generation_config(it, to.model).unless_empty(),
     };

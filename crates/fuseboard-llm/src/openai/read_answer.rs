@@ -11,6 +11,9 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use std::collections::BTreeMap;
 
+/// The finish reasons of an answer that a limit cut short, at OpenAI and at those that copy it.
+const LENGTH: &[&str] = &["length", "model_length", "max_tokens"];
+
 #[derive(Deserialize)]
 struct Completion<'a> {
     #[serde(borrow)]
@@ -68,6 +71,7 @@ pub(crate) struct ChatReader {
     /// One bit for each choice; the API allows 128.
     begun: u128,
     finished: u128,
+    has_calls: bool,
     /// By the upstream's index: ours, and its id.
     calls: BTreeMap<Option<u32>, (usize, Option<String>)>,
     /// The bytes that it keeps from frame to frame.
@@ -91,6 +95,10 @@ impl ChatReader {
         if data == "[DONE]" {
             let is_answer = self.begun != 0;
             let empty = NoAnswer::Malformed("the stream ended with no answer");
+            // Some servers give no finish reason for text. Half a tool call is never an answer.
+            if self.has_calls && !self.has_finished() {
+                return Err(NoAnswer::Malformed("the stream ended in the middle of a tool call"));
+            }
             return is_answer.then_some(Frame::Done).ok_or(empty);
         }
         let chunk = read(data, heard, "a frame of the stream is not a chat chunk")?;
@@ -123,13 +131,15 @@ impl ChatReader {
         is_delta: bool,
         heard: &mut Heard,
     ) -> Result<(), NoAnswer> {
-        if is_word(finish, "error") || is_word(finish, "abort") {
-            return Err(NoAnswer::Malformed("the answer's finish reason is `error` or `abort`"));
+        let is_one_of = |reasons: &[&str]| reasons.iter().any(|reason| is_word(finish, reason));
+        if is_one_of(&["error", "abort", "insufficient_system_resource", "network_error"]) {
+            return Err(NoAnswer::Malformed("the answer's finish reason says that it failed"));
         } else if is_word(finish, "content_filter") || has_value(message.refusal) {
             heard.stopped(Stop::Blocked);
-        } else if is_word(finish, "length") {
+        } else if is_one_of(LENGTH) {
             heard.stopped(Stop::Length);
         }
+        self.has_calls |= has_value(message.tool_calls);
         note(&mut heard.report.finish_reason, finish);
         for text in
             [message.content, message.refusal, message.reasoning_content.or(message.reasoning)]
@@ -224,7 +234,7 @@ pub struct Text {
 pub fn text_of(body: &[u8]) -> Option<Text> {
     let completion: Completion = read_object(str::from_utf8(body).ok()?)?;
     let choice = completion.choices?.into_iter().next()?;
-    let truncated = is_word(choice.finish_reason, "length");
+    let truncated = LENGTH.iter().any(|reason| is_word(choice.finish_reason, reason));
     let text = choice.message?.content.and_then(|content| serde_json::from_str(content.get()).ok());
     // A model that reasons can use up its limit before it says anything.
     text.or(truncated.then(String::new)).map(|text| Text { text, truncated })

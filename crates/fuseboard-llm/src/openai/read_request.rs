@@ -71,7 +71,12 @@ fn message<'a>(node: Node<'a>, conversation: &mut Conversation<'a>) -> Read<()> 
     }
     match &*role.text()? {
         "system" | "developer" => return conversation.add_system(parts, node),
-        "user" => turn.parts = parts,
+        "user" => {
+            // The other APIs have no field for who speaks.
+            let speaker = message.read("name", Node::text)?.filter(|name| !name.is_empty());
+            let label = speaker.map(|name| Part::Text(format!("{name}:").into()));
+            turn.parts = label.into_iter().chain(parts).collect();
+        }
         "tool" => turn.results.push(ToolResult::new(message.need("tool_call_id")?, parts, false)?),
         "assistant" if parts.iter().all(|part| matches!(part, Part::Text(_))) => {
             (turn.is_assistant, turn.parts) = (true, parts);

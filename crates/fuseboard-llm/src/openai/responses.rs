@@ -27,13 +27,20 @@ pub(crate) fn state_of(request: &Object) -> Read<Option<Vec<String>>> {
     let input = request.get("input").filter(|input| input.is_array());
     for item in input.map_or(Ok(Vec::new()), Node::items)?.into_iter().rev() {
         let item = item.object()?;
-        let is_reference = item.get("type").is_none() && item.get("role").is_none();
+        let has_only_an_id =
+            item.fields().all(|(name, _)| matches!(name, "id" | "type" | "status"));
+        let is_reference =
+            has_only_an_id || item.get("type").is_none() && item.get("role").is_none();
         let kinds = ["item_reference", "reasoning", "compaction"];
         if is_reference || kinds.iter().any(|kind| item.has("type", kind)) {
             held.push(item.node);
         }
         for parts in ["content", "output"].into_iter().filter_map(|name| item.get(name)) {
-            let parts = parts.items().into_iter().flatten().filter_map(|part| part.object().ok());
+            let parts = parts
+                .items()
+                .unwrap_or_else(|_| vec![parts])
+                .into_iter()
+                .filter_map(|part| part.object().ok());
             held.extend(parts.filter_map(|part| part.get("file_id")));
         }
     }

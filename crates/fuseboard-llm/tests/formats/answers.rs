@@ -158,3 +158,31 @@ fn every_call_gets_an_id_that_every_provider_takes_back() {
     let one = read(json!({"parallel_tool_calls": false, "tools": [{"function": {"name": "f"}}]}));
     assert_eq!(one["choices"][0]["message"]["tool_calls"], json!([calls[0]]));
 }
+
+#[test]
+fn an_answer_that_is_empty_or_unfinished_never_passes_for_a_whole_one() {
+    let gemini = exchange(Route::Chat, Gemini, json!({}));
+    for candidate in
+        [json!({"finishReason": "STOP"}), json!({"content": {"parts": [{"text": "The"}]}})]
+    {
+        assert!(matches!(
+            answer(&gemini, &json!({"candidates": [candidate]})),
+            Err(NoAnswer::Malformed(_))
+        ));
+    }
+    let cut =
+        json!({"choices": [{"message": {"content": "The"}, "finish_reason": "model_length"}]});
+    let (_, message) = answer(&exchange(Route::Messages, OpenAi, json!({})), &cut).unwrap();
+    assert_eq!(message["stop_reason"], "max_tokens");
+}
+
+#[test]
+fn a_stream_whose_last_usage_is_nonsense_is_only_estimated() {
+    for (output, expected) in [("5", Some(5)), ("-5", None)] {
+        let stream = sample_stream(Anthropic).replace("tokens\":5", &format!("tokens\":{output}"));
+        let mut reader = exchange(Route::Messages, Anthropic, json!({"stream": true})).stream(4096);
+        reader.feed(stream.as_bytes());
+        assert_eq!(reader.report().final_usage().map(|usage| usage.output), expected);
+        assert_eq!(reader.report().estimate(|| 0).input, 7);
+    }
+}

@@ -166,3 +166,26 @@ fn a_hint_is_found_in_the_body_or_in_a_limit_that_is_used_up() {
         assert_eq!(ProviderError::reset_in(&headers, now), seconds.map(Duration::from_secs));
     }
 }
+
+#[test]
+fn what_one_provider_lacks_moves_on_and_a_callers_words_deny_nothing() {
+    for (status, message, verdict) in [
+        (400, "Invalid content type. image_url is only supported by certain models.", Unsuitable),
+        (400, "The prompt (length 9) is longer than the maximum model length of 8", Unsuitable),
+        (400, "m is not a multimodal model", Unsuitable),
+        (400, "\"auto\" tool choice requires --enable-auto-tool-choice", Unsuitable),
+        (400, "Invalid schema for function 't': array schema missing items", Unsuitable),
+        (400, "Invalid 'tools': array too long.", Unsuitable),
+        (403, "You do not have permission to access the File x", Unsuitable),
+        (400, "1 validation error: {'input': 'my spend limit'}", Rejected),
+        (400, "Invalid value: 'API key not valid'", Rejected),
+        (400, "You've passed the spend limit of 'team'", Denied),
+    ] {
+        let ours = Supplied { credentials: true, model: true };
+        assert_eq!(
+            read(Some(status), json!(message)).verdict(Route::Chat, ours),
+            verdict,
+            "{message}"
+        );
+    }
+}

@@ -319,7 +319,7 @@ fn a_response_is_known_to_depend_on_the_upstream_that_made_its_state() {
     let file = json!([{"role": "user", "content": [{"type": "input_file", "file_id": "file_1"}]}]);
     for (fields, is_held_here) in [
         (
-            json!({"input": [{"type": "function_call", "id": "fc_1"}], "previous_response_id": null}),
+            json!({"input": [{"type": "function_call", "id": "fc_1", "name": "f"}], "previous_response_id": null}),
             None,
         ),
         (json!({"previous_response_id": "resp_1"}), Some(true)),
@@ -346,4 +346,51 @@ fn an_estimate_does_not_take_an_image_for_text() {
         (1600..1650)
             .contains(&estimate(format!("data:image/png;base64,{}", "AAAA".repeat(25_000))))
     );
+}
+
+#[test]
+fn a_limit_is_renamed_but_never_lowered_to_squeeze_a_prompt_in() {
+    let limits = |provider, complaint| {
+        let sent = conceded(Route::Messages, provider, json!({"max_tokens": 8000}), complaint);
+        json!(
+            sent.iter()
+                .map(|it| [&it["max_tokens"], &it["max_completion_tokens"]])
+                .collect::<Vec<_>>()
+        )
+    };
+    let unknown = "Unrecognized request argument supplied: max_completion_tokens";
+    assert_eq!(limits(Provider::Azure, unknown), json!([[null, 8000], [8000, null]]));
+    let renamed = "'max_tokens' is not supported. Use 'max_completion_tokens' instead.";
+    assert_eq!(limits(Provider::OpenAi, renamed), json!([[8000, null], [null, 8000]]));
+    let too_long = "'max_tokens' is too large: 8000. The maximum context length is 8192";
+    assert_eq!(limits(Provider::OpenAi, too_long), json!([[8000, null]]));
+}
+
+#[test]
+fn gemini_gets_a_users_turn_first_and_who_spoke_and_what_a_schema_is_for() {
+    let call = json!({"id": "c", "function": {"name": "f"}});
+    let messages = json!([
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "c", "content": "1"},
+        {"role": "user", "name": "Alice", "content": "Yes"},
+    ]);
+    let format =
+        json!({"type": "json_schema", "json_schema": {"description": "A vote", "schema": {}}});
+    let fields = json!({"messages": messages, "response_format": format});
+    let sent = parsed(&exchange(Route::Chat, Provider::Gemini, fields.clone()).body);
+    assert_eq!(sent["contents"][0]["role"], "user");
+    assert_eq!(sent["contents"][3]["parts"], json!([{"text": "Alice:"}, {"text": "Yes"}]));
+    assert_eq!(sent["systemInstruction"]["parts"][0]["text"], "A vote");
+    let refusal = model(Provider::Anthropic).prepare(&request(Route::Chat, fields)).err();
+    assert!(refusal.unwrap().contains("leaves a value or an object open"));
+}
+
+#[test]
+fn a_stored_image_or_screenshot_is_state() {
+    for item in [
+        json!({"type": "image_generation_call", "id": "held"}),
+        json!({"type": "computer_call_output", "output": {"file_id": "held"}}),
+    ] {
+        assert_eq!(request(Route::Responses, json!({"input": [item]})).state().unwrap(), ["held"]);
+    }
 }

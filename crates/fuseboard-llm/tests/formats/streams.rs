@@ -64,6 +64,7 @@ fn a_bad_frame_ends_the_stream_and_is_not_passed_on() {
         "error: {\"code\":500}\n\n",
         "data: {\"object\":\"error\"}\n\n",
         &STOP.replace("stop", "error"),
+        &STOP.replace("stop", "insufficient_system_resource"),
     ] {
         let (passed, end) = read([TEXT, bad, STOP, DONE].concat().as_bytes(), 100);
         assert_eq!(passed, TEXT);
@@ -103,7 +104,12 @@ fn an_error_or_junk_ends_a_stream_in_every_api() {
         {
             assert!(matches!(end(error), Some(Err(NoAnswer::Error(_)))), "{provider:?} {error}");
         }
-        for junk in ["data: {\"type\n\n", "data: []\n\n", &"a".repeat(5000)] {
+        for junk in [
+            "data: {\"type\n\n",
+            "<h1>502: Bad Gateway</h1>\n\n",
+            "data: []\n\n",
+            &"a".repeat(5000),
+        ] {
             assert!(matches!(end(junk), Some(Err(NoAnswer::Malformed(_)))), "{provider:?} {junk}");
         }
     }
@@ -196,4 +202,11 @@ proptest! {
         let stream = Bytes::from(parts.concat());
         prop_assert!(!matches!(read(&stream, piece).1, Some(Ok(_))));
     }
+}
+
+#[test]
+fn a_sentinel_with_no_finish_reason_ends_a_text_but_not_a_tool_call() {
+    assert_eq!(read([TEXT, DONE].concat().as_bytes(), 99).1, Some(Ok(Success)));
+    let call = TEXT.replace(r#""content":"é""#, r#""tool_calls":[{"function":{"arguments":"{"}}]"#);
+    assert!(matches!(read([&call, DONE].concat().as_bytes(), 99).1, Some(Err(_))));
 }

@@ -143,11 +143,11 @@ fn a_results_image_follows_it_in_a_turn_of_its_own() {
     assert_eq!(chat["messages"][2]["content"][0]["image_url"]["url"], "data:image/png;base64,AA==");
     let gemini = sent(Messages, Gemini, history);
     assert_eq!(
-        gemini["contents"][1]["parts"],
+        gemini["contents"][2]["parts"],
         json!([{"functionResponse": {"id": "a", "name": "f", "response": {"error": "no"}}}])
     );
     assert_eq!(
-        gemini["contents"][2]["parts"],
+        gemini["contents"][3]["parts"],
         json!([{"inlineData": {"mimeType": "image/png", "data": "AA=="}}])
     );
 }
