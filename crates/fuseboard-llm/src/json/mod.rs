@@ -2,6 +2,7 @@
 
 mod loose;
 mod node;
+mod split;
 mod write;
 
 pub(crate) use loose::{Field, has_value, is_word, read_object, string};

@@ -1,10 +1,11 @@
 //! For requests: a cursor that reads one level at a time. A problem holds only an address, and the
 //! name of its field is worked out if it is ever shown.
 
-use memchr::memchr2_iter;
+use super::split::children;
+use memchr::{memchr, memchr2_iter};
 use serde::{
     Deserialize, Deserializer,
-    de::{Error, MapAccess, SeqAccess, Visitor},
+    de::{Error, MapAccess, Visitor},
 };
 use serde_json::value::RawValue;
 use std::{borrow::Cow, fmt, ops::Range};
@@ -57,6 +58,10 @@ impl<'a> Node<'a> {
     }
 
     pub(crate) fn text(self) -> Read<Cow<'a, str>> {
+        let inner = self.0.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+        if let Some(plain) = inner.filter(|text| memchr(b'\\', text.as_bytes()).is_none()) {
+            return Ok(plain.into());
+        }
         let what =
             if self.is_text() { "holds half of a surrogate pair" } else { "must be a string" };
         self.decode(what).map(|Text(text)| text)
@@ -78,13 +83,18 @@ impl<'a> Node<'a> {
 
     pub(crate) fn items(self) -> Read<Vec<Self>> {
         self.check(self.is_array(), "must be an array")?;
-        let items = serde_json::Deserializer::from_str(self.0).deserialize_seq(Items);
-        items.map_err(|_| self.problem("has over 100,000 items"))
+        let items: Vec<_> = children(self.0).take(MOST_ENTRIES + 1).map(Node).collect();
+        self.check(items.len() <= MOST_ENTRIES, "has over 100,000 items").map(|()| items)
     }
 
     pub(crate) fn object(self) -> Read<Object<'a>> {
         self.check(self.is_object(), "must be an object")?;
-        Object::parse(self.0).map_err(|_| self.problem("has too many fields, or a broken name"))
+        let (mut children, mut entries) = (children(self.0).map(Node), Vec::new());
+        while let Some((name, value)) = children.next().zip(children.next()) {
+            self.check(entries.len() < MOST_ENTRIES, "has over 100,000 fields")?;
+            entries.push((name.text().map_err(|_| self.problem("has a broken name"))?, value));
+        }
+        Ok(Object { node: self, entries })
     }
 
     pub(crate) fn check(self, holds: bool, otherwise: &'static str) -> Read<()> {
@@ -201,20 +211,6 @@ impl<'a> Object<'a> {
     }
 }
 
-struct Items;
-
-impl<'a> Visitor<'a> for Items {
-    type Value = Vec<Node<'a>>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an array")
-    }
-
-    fn visit_seq<A: SeqAccess<'a>>(self, mut items: A) -> Result<Self::Value, A::Error> {
-        at_most(|| Ok(items.next_element::<&RawValue>()?.map(|item| Node(item.get()))))
-    }
-}
-
 struct Entries;
 
 impl<'a> Visitor<'a> for Entries {
@@ -225,20 +221,13 @@ impl<'a> Visitor<'a> for Entries {
     }
 
     fn visit_map<A: MapAccess<'a>>(self, mut entries: A) -> Result<Self::Value, A::Error> {
-        at_most(|| {
-            let entry = entries.next_entry::<Text, &RawValue>()?;
-            Ok(entry.map(|(Text(name), value)| (name, Node(value.get()))))
-        })
-    }
-}
-
-fn at_most<T, E: Error>(mut next: impl FnMut() -> Result<Option<T>, E>) -> Result<Vec<T>, E> {
-    let mut all = Vec::new();
-    while let Some(entry) = next()? {
-        if all.len() == MOST_ENTRIES {
-            return Err(E::custom("it has over 100,000 fields"));
+        let mut all = Vec::new();
+        while let Some((Text(name), value)) = entries.next_entry::<Text, &RawValue>()? {
+            if all.len() == MOST_ENTRIES {
+                return Err(A::Error::custom("it has over 100,000 fields"));
+            }
+            all.push((name, Node(value.get())));
         }
-        all.push(entry);
+        Ok(all)
     }
-    Ok(all)
 }
