@@ -18,8 +18,7 @@ use http::{HeaderMap, Response, StatusCode, header, response::Parts};
 use tokio::time::timeout_at;
 
 pub(super) enum Attempted {
-    Answered(Judgement, Response<Bytes>),
-    Faulted(Judgement, Fault),
+    Ended(Judgement, Result<Response<Bytes>, Fault>),
     /// Not settled yet.
     Streaming(Box<Begun>),
 }
@@ -29,7 +28,6 @@ pub(super) struct Begun {
     pub(super) head: Parts,
     pub(super) held: Bytes,
     pub(super) feed: Feed,
-    pub(super) record: AttemptRecord,
 }
 
 enum Received {
@@ -39,39 +37,35 @@ enum Received {
 
 enum Read {
     Whole(Judgement, Response<Bytes>),
-    Content(Box<(Parts, Bytes, Feed)>),
+    Content(Box<Begun>),
 }
 
 pub(super) async fn make(
-    mut record: AttemptRecord,
+    record: &mut AttemptRecord,
     call: &Call,
     exchange: &mut Option<Exchange>,
     agent: &AgentPlan,
 ) -> Attempted {
     let streaming = if record.call.is_event { Streaming::Whole } else { agent.stream };
-    let read =
-        send_and_read(&mut record, call, exchange, streaming).await.and_then(|read| {
-            match (read, &call.payload) {
-                (Read::Whole(judgement, answer), Payload::Prompt { .. }) => agent
-                    .prompting
-                    .reply((judgement, answer))
-                    .map(|(judgement, answer)| Read::Whole(judgement, answer)),
-                (read, _) => Ok(read),
-            }
-        });
+    let read = send_and_read(record, call, exchange, streaming).await.and_then(|read| {
+        match (read, &call.payload) {
+            (Read::Whole(judgement, answer), Payload::Prompt { .. }) => agent
+                .prompting
+                .reply((judgement, answer))
+                .map(|(judgement, answer)| Read::Whole(judgement, answer)),
+            (read, _) => Ok(read),
+        }
+    });
     match read {
         Ok(Read::Whole(judgement, answer)) => {
             record.settle(&judgement, format_args!("status {}", answer.status().as_u16()));
-            Attempted::Answered(judgement, answer)
+            Attempted::Ended(judgement, Ok(answer))
         }
-        Ok(Read::Content(stream)) => {
-            let (head, held, feed) = *stream;
-            Attempted::Streaming(Box::new(Begun { head, held, feed, record }))
-        }
+        Ok(Read::Content(stream)) => Attempted::Streaming(stream),
         Err(fault) => {
             let judgement = fault.judgement(record.sent);
             record.settle(&judgement, &fault);
-            Attempted::Faulted(judgement, fault)
+            Attempted::Ended(judgement, Err(fault))
         }
     }
 }
@@ -92,7 +86,8 @@ async fn send_and_read(
     } else {
         (timeouts.attempt, Fault::Timeout(timeouts.attempt))
     };
-    let receive = async {
+    // Made in place: a future that is named and then moved takes its room twice.
+    let received = timeout_at(began + limit, async {
         loop {
             let request = || upstream.target.request(call, exchange.as_ref(), trace);
             let (mut head, body) = upstream.pool.send(request, began, sent).await?.into_parts();
@@ -117,8 +112,9 @@ async fn send_and_read(
                 None => return Ok(Received::Whole(answer)),
             }
         }
-    };
-    let stream = match timeout_at(began + limit, receive).await.map_err(|_| late).flatten()? {
+    })
+    .await;
+    let stream = match received.map_err(|_| late).flatten()? {
         Received::Whole(answer) => {
             let (judgement, mut answer) = upstream.judge(answer, exchange.as_ref(), report)?;
             record.status = Some(answer.status());
@@ -167,7 +163,7 @@ async fn hold_back(
         }
         match piece.end {
             None if piece.content && streaming == Streaming::Live => {
-                return Ok(Read::Content(Box::new((head, held.into_bytes(), feed))));
+                return Ok(Read::Content(Box::new(Begun { head, held: held.into_bytes(), feed })));
             }
             None => {}
             Some(Ok(verdict)) => {

@@ -26,7 +26,8 @@ struct Live {
 }
 
 pub(super) fn answer(
-    Begun { head, held, feed, record }: Begun,
+    Begun { head, held, feed }: Begun,
+    record: AttemptRecord,
     deadline: Option<Instant>,
     cache: Option<cache::Slot>,
 ) -> Response<Body> {

@@ -78,14 +78,14 @@ pub(crate) struct Occasion<'a> {
 
 impl Agent {
     /// A call from a caller who waits for its answer.
-    pub async fn call(self: &Arc<Self>, call: Call, pipelines: &Pipelines) -> Reply {
+    pub async fn call(self: &Arc<Self>, call: &Call, pipelines: &Pipelines) -> Reply {
         let purse = match call.headers.get(EVENT_ID).filter(|_| self.account.is_some()) {
             Some(event) => Box::pin(pipelines.purse_of(event.to_str().unwrap_or_default())).await,
             None => None,
         };
-        let record = CallRecord::of_call(self, &call, purse);
-        let last_resort = LastResort::new(self, &call);
-        let mut walk = Walk::new(&record, &call, &last_resort);
+        let record = CallRecord::of_call(self, call, purse);
+        let last_resort = LastResort::new(self, call);
+        let mut walk = Walk::new(&record, call, &last_resort);
         let served = walk.run().await;
         let Walk {
             attempts, failures, in_doubt, worth_waiting, deadline, past_event_limit, ..
@@ -101,8 +101,8 @@ impl Agent {
                     Ok((Source::Upstream(upstream.clone()), answer.map(Body::Whole))),
                 )
             }
-            Some((upstream, Served::Live(stream))) => {
-                let answer = live::answer(*stream, deadline, last_resort.cache_slot());
+            Some((upstream, Served::Live(stream, attempt))) => {
+                let answer = live::answer(*stream, *attempt, deadline, last_resort.cache_slot());
                 return Reply {
                     attempts,
                     cost: None,
@@ -113,8 +113,8 @@ impl Agent {
                 Some((source, answer)) => {
                     (Outcome::Fallback, Ok((source, answer.map(Body::Whole))))
                 }
-                None if worth_waiting && !in_doubt && self.may_queue(&call) => {
-                    match Box::pin(pipelines.accept_call(self.name(), &call, record.trace)).await {
+                None if worth_waiting && !in_doubt && self.may_queue(call) => {
+                    match Box::pin(pipelines.accept_call(self.name(), call, record.trace)).await {
                         Ok(receipt) => (
                             Outcome::Fallback,
                             Ok((Source::Queue, receipt.response().map(Body::Whole))),

@@ -7,8 +7,8 @@
 //! - A failure spends an attempt only if the request left, and either the breaker stayed closed or
 //!   another call has succeeded since the event last failed. With no breaker, every failure spends one.
 
-use super::{attempt::Attempted, failures::deadline_error, record::CallRecord, walk::Served};
-use crate::{Agent, Clock, Upstream, clock::millis};
+use super::{failures::deadline_error, record::CallRecord, walk::Served};
+use crate::{Agent, Clock, Upstream, clock::millis, upstream::Fault};
 use bytes::Bytes;
 use fuseboard_core::{
     Judgement, Verdict,
@@ -160,22 +160,25 @@ impl<'t> Trial<'t> {
     }
 
     /// Returns whether the event is to wait for this upstream, and not go on to the next.
-    pub(super) fn end(&mut self, attempted: &Attempted) -> bool {
+    pub(super) fn end(
+        &mut self,
+        judgement: Judgement,
+        ended: &Result<Response<Bytes>, Fault>,
+    ) -> bool {
         let Some(attempt) = self.in_flight.take() else { return false };
-        match attempted {
-            Attempted::Streaming(_) => false,
-            Attempted::Faulted(judgement, fault) => self.note(
+        match ended {
+            Err(fault) => self.note(
                 &attempt,
-                *judgement,
+                judgement,
                 None,
                 Some(fault.to_error(attempt.upstream.name()).message),
             ),
-            Attempted::Answered(judgement, answer) => {
+            Ok(answer) => {
                 let status = answer.status();
                 // The work was not done, and an empty result would hide that.
                 let redirected = matches!(status.as_u16(), 301 | 302 | 307 | 308)
                     && attempt.upstream.configured_verdict(status).is_none();
-                let judgement = if redirected { Verdict::Rejected.into() } else { *judgement };
+                let judgement = if redirected { Verdict::Rejected.into() } else { judgement };
                 let error = (judgement.verdict != Verdict::Success)
                     .then(|| describe(attempt.upstream.name(), answer));
                 self.note(&attempt, judgement, Some(status.as_u16()), error)

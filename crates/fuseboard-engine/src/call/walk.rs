@@ -24,7 +24,7 @@ const EVENT_LIMIT_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) enum Served {
     Whole(Verdict, Response<Bytes>),
-    Live(Box<Begun>),
+    Live(Box<Begun>, Box<AttemptRecord>),
 }
 
 pub(super) struct Walk<'a, 't> {
@@ -195,27 +195,28 @@ impl<'a> Walk<'a, '_> {
                 exchange.as_ref().is_some_and(|it| it.route() == Route::CountTokens);
             // Stays set if the deadline ends the attempt.
             self.in_doubt = !upstream.plan.idempotent;
-            let attempted = attempt::make(record, self.call, exchange, &self.agent.plan).await;
-            let stays = self.trial.as_mut().is_some_and(|trial| trial.end(&attempted));
-            let judgement = match attempted {
+            let attempted = attempt::make(&mut record, self.call, exchange, &self.agent.plan).await;
+            let (judgement, ended) = match attempted {
                 Attempted::Streaming(stream) => {
-                    return ControlFlow::Break(Some(Served::Live(stream)));
+                    return ControlFlow::Break(Some(Served::Live(stream, Box::new(record))));
                 }
-                Attempted::Answered(judgement, answer) if !judgement.verdict.falls_back() => {
+                Attempted::Ended(judgement, ended) => (judgement, ended),
+            };
+            // That bills it.
+            drop(record);
+            let stays = self.trial.as_mut().is_some_and(|trial| trial.end(judgement, &ended));
+            match ended {
+                Ok(answer) if !judgement.verdict.falls_back() => {
                     return ControlFlow::Break(Some(Served::Whole(judgement.verdict, answer)));
                 }
-                Attempted::Answered(judgement, error) => {
+                Ok(error) => {
                     let status = Some(error.status().as_u16());
                     self.is_tied =
                         self.is_tied && !ProviderError::read(status, error.body()).is_not_found();
                     self.failures.answered(upstream, error);
-                    judgement
                 }
-                Attempted::Faulted(judgement, fault) => {
-                    self.failures.faulted(upstream, &fault);
-                    judgement
-                }
-            };
+                Err(fault) => self.failures.faulted(upstream, &fault),
+            }
             self.in_doubt &= judgement.sent;
             self.worth_waiting |= judgement.verdict != Verdict::Unsuitable;
             if self.in_doubt || stays {

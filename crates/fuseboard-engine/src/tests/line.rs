@@ -131,7 +131,7 @@ impl Line {
     }
 
     pub async fn call(&self, agent: &str, call: Call) -> crate::Reply {
-        self.rig.board.agent(agent).unwrap().call(call, &self.pipelines).await
+        self.rig.board.agent(agent).unwrap().call(&call, &self.pipelines).await
     }
 
     /// The kinds of the alerts since the last look.

@@ -232,7 +232,7 @@ impl Rig {
         )
         .await
         .unwrap();
-        self.board.agent("agent").unwrap().call(call, &none).await
+        self.board.agent("agent").unwrap().call(&call, &none).await
     }
 
     /// Who answered with which status, or the error's code; then the body or the message.

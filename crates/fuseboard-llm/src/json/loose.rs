@@ -16,7 +16,9 @@ pub(crate) fn has_value(field: Field) -> bool {
 }
 
 pub(crate) fn is_word(field: Field, word: &str) -> bool {
-    field.is_some_and(|raw| raw.get().as_bytes().get(1..raw.get().len() - 1) == Some(word.as_bytes()))
+    field.is_some_and(|raw| {
+        raw.get().as_bytes().get(1..raw.get().len() - 1) == Some(word.as_bytes())
+    })
 }
 
 /// `None` if it is empty, or is no string.

@@ -47,7 +47,8 @@ mod tests {
 
     fn value() -> impl Strategy<Value = Value> {
         let text = r#"[\\"\[\]{},: é\na]{0,6}"#;
-        let leaf = prop_oneof![text.prop_map(Value::from), any::<Option<i8>>().prop_map(Value::from)];
+        let leaf =
+            prop_oneof![text.prop_map(Value::from), any::<Option<i8>>().prop_map(Value::from)];
         leaf.prop_recursive(4, 32, 4, move |inner| {
             let object = vec((text, inner.clone()), 0..4).prop_map(Value::from_iter);
             prop_oneof![vec(inner, 0..4).prop_map(Value::from), object]

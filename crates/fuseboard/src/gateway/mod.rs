@@ -45,7 +45,7 @@ pub async fn handle(
             return Ok(reply::whole(respond::error(dialect, &error)));
         }
     };
-    Ok(reply::to_response(dialect, agent.call(call, &app.pipelines).await))
+    Ok(reply::to_response(dialect, agent.call(&call, &app.pipelines).await))
 }
 
 /// A route that stands for the caller's API. Both APIs have `/v1/models`.
