@@ -47,14 +47,16 @@ pub struct Report {
 impl Report {
     /// The usage of the whole answer, if the upstream gave one that can be believed.
     pub fn final_usage(&self) -> Option<Usage> {
-        self.usage.filter(|_| self.is_whole && !self.is_early)
+        let is_complete = |it: &Usage| it.input > 0 && (it.output > 0 || !self.has_content());
+        self.usage.filter(is_complete).filter(|_| self.is_whole && !self.is_early)
     }
 
     /// What is known of the usage, with the rest worked out from the sizes of the request and the content.
-    pub fn estimate(&self, input: impl FnOnce() -> u64) -> Usage {
-        let known = self.usage.unwrap_or_else(|| Usage { input: input(), ..Usage::default() });
+    pub fn estimate(&self, input: u64) -> Usage {
+        let known = self.usage.unwrap_or_default();
+        let input = if known.input > 0 { known.input } else { input };
         let seen = self.content_bytes.div_ceil(BYTES_A_TOKEN) as u64;
-        Usage { output: known.output.max(seen), ..known }
+        Usage { input, output: known.output.max(seen), ..known }
     }
 
     /// Some proxies send zeros when they do not know.

@@ -1,7 +1,7 @@
 //! A caller's request, kept as its bytes. Only its outline is checked; the rest is the upstream's to judge.
 
 use crate::{
-    DEFAULT_LIMIT, Route,
+    DEFAULT_LIMIT, Route, Usage,
     json::{Node, Object, Read},
     openai,
     report::BYTES_A_TOKEN,
@@ -25,6 +25,7 @@ pub struct Request {
     /// Set only if the caller named no limit.
     pub(crate) default_limit: Option<u64>,
     choices: u64,
+    costly_tier: Option<&'static str>,
     state: Option<Vec<String>>,
     pub(crate) query: Option<String>,
 }
@@ -69,6 +70,9 @@ impl Request {
             stream: fields.read("stream", Node::flag)?.unwrap_or(false) && route.generates(),
             limit,
             default_limit: None,
+            costly_tier: fields
+                .get("service_tier")
+                .and_then(|asked| ["priority", "fast"].into_iter().find(|it| asked.is(it))),
             choices: fields.get("n").and_then(|n| n.count().ok()).unwrap_or(1).max(1),
             state: if route == Route::Responses { openai::state_of(fields)? } else { None },
             query: None,
@@ -113,10 +117,20 @@ impl Request {
         self.limit.or(self.default_limit).filter(|&tokens| tokens != u64::MAX)
     }
 
-    /// The most output tokens that it can be billed for. With no limit, that is a guess.
-    pub fn most_output(&self) -> u64 {
+    /// The most that it is likely to be billed for, given an estimate of its input.
+    pub fn worst_usage(&self, input: u64) -> Usage {
         let each = self.limit().unwrap_or(DEFAULT_LIMIT);
-        if self.route.generates() { each.saturating_mul(self.choices) } else { 0 }
+        let output = if self.route.generates() { each.saturating_mul(self.choices) } else { 0 };
+        let holds = |text: &[u8]| memchr::memmem::find(&self.body, text).is_some();
+        let caches = self.route == Route::Messages && holds(b"\"cache_control\"");
+        let cache_write = if caches { input } else { 0 };
+        let cache_write_1h = if caches && holds(b"\"1h\"") { input } else { 0 };
+        Usage { input, output, cache_write, cache_write_1h, ..Usage::default() }
+    }
+
+    /// The `service_tier` that it asks for, if that costs more than the usual one.
+    pub fn costly_tier(&self) -> Option<&'static str> {
+        self.costly_tier
     }
 
     /// Set if it depends on something that one upstream holds, to the ids that may show which.
@@ -129,7 +143,8 @@ impl Request {
         const IMAGE: usize = 1600;
         const PDF_BYTES_A_TOKEN: usize = 40;
         let (mut text, mut attached, mut start) = (self.body.len(), 0, 0);
-        for end in memchr::memchr_iter(b'"', &self.body) {
+        let may_hold_file = if text > 4 * IMAGE { &self.body[..] } else { &[] };
+        for end in memchr::memchr_iter(b'"', may_hold_file) {
             let string = &self.body[std::mem::replace(&mut start, end)..end];
             let is_base64 = |byte: &u8| byte.is_ascii_alphanumeric() || b"+/=".contains(byte);
             if string.len() > 4 * IMAGE && string.iter().skip(128).all(is_base64) {

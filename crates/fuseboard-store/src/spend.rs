@@ -62,4 +62,6 @@ pub struct Drawn {
     /// In the draw's period.
     pub spent: Usd,
     pub granted: Usd,
+    /// The grants of boards that are gone, which this settlement has made spend.
+    pub abandoned: Usd,
 }

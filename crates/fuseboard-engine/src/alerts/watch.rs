@@ -140,6 +140,8 @@ impl Watch {
                 alerts.push(Alert { kind, text, facts });
             };
             if spent >= budget.warn_at && !std::mem::replace(&mut told.warned, true) {
+                // An end that was told before this was of one costly call, not of the budget.
+                told.exceeded = false;
                 tell("budget_warning", "");
             }
             if is_exceeded && !std::mem::replace(&mut told.exceeded, true) {

@@ -6,7 +6,7 @@ use super::{
     attempt::Begun,
     cache::{self, Entry},
     failures::deadline_error,
-    feed::{Broken, Feed},
+    feed::{Broken, Feed, Piece},
     record::AttemptRecord,
 };
 use crate::{Code, Error, body::Held, metrics::Outcome, upstream::Fault};
@@ -15,7 +15,12 @@ use fuseboard_core::Verdict;
 use fuseboard_llm::{ProviderError, own};
 use futures_util::{StreamExt, stream};
 use http::{HeaderMap, Response};
+use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
+
+/// How long a finish reason is held back for the usage that follows it. Many callers hang up on it.
+const WAIT_FOR_USAGE: Duration = Duration::from_millis(250);
+const LONGEST_TAIL: usize = 16 * 1024;
 
 struct Live {
     feed: Feed,
@@ -49,12 +54,11 @@ impl Live {
             Some((at, limit)) if at <= Instant::now() => {
                 Err(deadline_error(self.attempt.upstream.name(), limit))
             }
-            Some((at, limit)) => timeout_at(at, self.feed.next())
+            Some((at, limit)) => timeout_at(at, self.piece())
                 .await
                 .map_err(|_| deadline_error(self.attempt.upstream.name(), limit)),
-            None => Ok(self.feed.next().await),
+            None => Ok(self.piece().await),
         };
-        self.feed.update(&mut self.attempt.report);
         let (bytes, end) = match piece {
             Ok(piece) => {
                 (piece.bytes, piece.end.map(|end| end.map_err(|broken| self.settle_broken(broken))))
@@ -72,6 +76,21 @@ impl Live {
             Some(Err(error)) => (Some(self.break_off(error)), None),
         };
         ([(!bytes.is_empty()).then_some(Ok(bytes)), last].into_iter().flatten(), rest)
+    }
+
+    async fn piece(&mut self) -> Piece {
+        let was_finished = !self.attempt.report.finish_reason.is_empty();
+        let (mut piece, mut until) = (self.feed.next().await, None);
+        loop {
+            self.feed.update(&mut self.attempt.report);
+            let has_just_finished = !was_finished && !self.attempt.report.finish_reason.is_empty();
+            if piece.end.is_some() || !has_just_finished || piece.bytes.len() > LONGEST_TAIL {
+                return piece;
+            }
+            let until = *until.get_or_insert_with(|| Instant::now() + WAIT_FOR_USAGE);
+            let Ok(more) = timeout_at(until, self.feed.next()).await else { return piece };
+            piece = Piece { bytes: [piece.bytes, more.bytes].concat().into(), ..more };
+        }
     }
 
     fn keep_copy(&mut self, bytes: &Bytes) {

@@ -87,11 +87,9 @@ impl Agent {
         let last_resort = LastResort::new(self, call);
         let mut walk = Walk::new(&record, call, &last_resort);
         let served = walk.run().await;
-        let Walk {
-            attempts, failures, in_doubt, worth_waiting, deadline, past_event_limit, ..
-        } = walk;
-        if let (None, Some(purse), Some(why)) = (&served, &record.payer.purse, past_event_limit) {
-            purse.refused(why);
+        let Walk { attempts, failures, in_doubt, worth_waiting, deadline, shortfall, .. } = walk;
+        if let (None, Some(purse), Some(shortfall)) = (&served, &record.payer.purse, shortfall) {
+            purse.refused(shortfall);
         }
         let (outcome, result) = match served {
             Some((upstream, Served::Whole(verdict, answer))) => {
@@ -148,8 +146,9 @@ impl Agent {
         let mut trial = Trial::new(std::mem::take(standings), record.clone(), note_risk);
         let mut walk = Walk::new(&record, &call, &last_resort);
         walk.trial = Some(&mut trial);
-        let (served, in_doubt) = (walk.run().await.map(|(_, served)| served), walk.in_doubt);
-        let (ending, tried) = trial.conclude(self, served, in_doubt, standings);
+        let served = walk.run().await.map(|(_, served)| served);
+        let hindrances = (walk.in_doubt, walk.shortfall.take());
+        let (ending, tried) = trial.conclude(self, served, hindrances, standings);
         if let Some(last) = tried.last() {
             let outcome = match (last.verdict, last.status) {
                 (verdict, Some(_)) => Outcome::of_answer(verdict),

@@ -73,6 +73,11 @@ impl CallRecord {
         self.totals.lock().1
     }
 
+    /// Whether this is an event's run, and the board has refused its service money for a model.
+    pub(super) fn was_starved(&self) -> bool {
+        self.is_event && self.payer.purse.as_ref().is_some_and(|purse| purse.was_refused())
+    }
+
     pub(super) fn passed_over(&self, upstream: &Upstream, why: &str) {
         self.span.iter().for_each(|span| span.lock().passed_over(self.agent(), upstream, why));
     }
@@ -166,7 +171,9 @@ impl AttemptRecord {
         upstream.metrics.count(Some(verdict));
         tracing::debug!(upstream = upstream.name(), %verdict, trace_id = trace.trace_id(), "attempt: {what}");
         self.span.iter_mut().for_each(|span| span.judged(verdict, &what));
-        if self.only_counts && matches!(verdict, Verdict::Success | Verdict::Throttled) {
+        if self.only_counts && matches!(verdict, Verdict::Success | Verdict::Throttled)
+            || verdict != Verdict::Success && self.call.was_starved()
+        {
             return;
         } else if verdict == Verdict::Success && !self.has_content {
             upstream.history.answered(self.began.elapsed());
@@ -200,7 +207,7 @@ impl AttemptRecord {
     }
 
     fn may_have_cost(&self) -> bool {
-        let has_worked = self.has_content || self.report.usage.is_some();
+        let has_worked = self.has_content || self.report.final_usage().is_some();
         has_worked || self.sent && self.status.is_none_or(|status| status.is_success())
     }
 }

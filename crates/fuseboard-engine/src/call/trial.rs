@@ -8,7 +8,12 @@
 //!   another call has succeeded since the event last failed. With no breaker, every failure spends one.
 
 use super::{failures::deadline_error, record::CallRecord, walk::Served};
-use crate::{Agent, Clock, Upstream, clock::millis, upstream::Fault};
+use crate::{
+    Agent, Clock, Upstream,
+    clock::millis,
+    money::{Lack, Shortfall},
+    upstream::Fault,
+};
 use bytes::Bytes;
 use fuseboard_core::{
     Judgement, Verdict,
@@ -60,10 +65,7 @@ pub(crate) enum Ending {
     /// At this upstream.
     Exhausted(String),
     Later(Duration),
-    /// Nothing was sent, for want of money that will come. With the reason.
-    Unaffordable(Duration, String),
-    /// No upstream will ever fit in what the event has left. With the reason.
-    OverBudget(String),
+    Unaffordable(Shortfall),
 }
 
 /// Stores that a run is about to send to this upstream, which is not idempotent. `false` if it could not.
@@ -78,8 +80,8 @@ pub(super) struct Trial<'a> {
     in_flight: Option<InFlight>,
     /// The soonest retry at an upstream whose breaker is closed.
     retry_in: Option<Duration>,
-    /// The upstreams that it could not pay for: why, and whether that is for good.
-    unpaid: BTreeMap<String, (String, bool)>,
+    /// The upstreams that will never fit in what the event has left.
+    too_costly: Vec<String>,
 }
 
 struct InFlight {
@@ -112,8 +114,17 @@ impl<'t> Trial<'t> {
         record: Arc<CallRecord>,
         note_risk: NoteRisk<'t>,
     ) -> Self {
-        let (clock, tried, unpaid) = (record.agent().tracer.clock, Vec::new(), BTreeMap::new());
-        Self { note_risk, standings, record, clock, tried, in_flight: None, retry_in: None, unpaid }
+        let (clock, tried, too_costly) = (record.agent().tracer.clock, Vec::new(), Vec::new());
+        Self {
+            note_risk,
+            standings,
+            record,
+            clock,
+            tried,
+            in_flight: None,
+            retry_in: None,
+            too_costly,
+        }
     }
 
     pub(super) fn is_done_with(&self, upstream: &Upstream) -> bool {
@@ -143,8 +154,8 @@ impl<'t> Trial<'t> {
         self.log(&self.attempt_at(upstream), Verdict::Unsuitable, None, Some(why), true);
     }
 
-    pub(super) fn cannot_pay(&mut self, upstream: &Upstream, why: String, is_final: bool) {
-        self.unpaid.insert(upstream.name().into(), (why, is_final));
+    pub(super) fn cannot_pay(&mut self, upstream: &Upstream) {
+        self.too_costly.push(upstream.name().into());
     }
 
     fn attempt_at(&self, upstream: &Arc<Upstream>) -> InFlight {
@@ -222,6 +233,10 @@ impl<'t> Trial<'t> {
         status: Option<u16>,
         error: Option<String>,
     ) -> bool {
+        if self.record.was_starved() && judgement.verdict != Verdict::Success {
+            self.log(attempt, judgement.verdict, status, error, false);
+            return true;
+        }
         let InFlight { upstream, began, was_closed, .. } = attempt;
         let (verdict, failed) = (judgement.verdict, judgement.outcome() == Outcome::Failure);
         let standing = self.standings.entry(upstream.name().into()).or_default();
@@ -259,39 +274,38 @@ impl<'t> Trial<'t> {
         self,
         agent: &Agent,
         served: Option<Served>,
-        in_doubt: bool,
+        (in_doubt, shortfall): (bool, Option<Shortfall>),
         standings: &mut Standings,
     ) -> (Ending, Vec<Tried>) {
         let ending = match (served, self.tried.last().map(|last| last.verdict)) {
             (Some(Served::Whole(_, answer)), Some(Verdict::Success)) => Ending::Answered(answer),
             (Some(_), _) => Ending::Rejected,
             (None, _) if in_doubt => Ending::InDoubt,
-            (None, _) => self.unanswered(agent),
+            (None, _) => self.unanswered(agent, shortfall),
         };
         *standings = self.standings;
         (ending, self.tried)
     }
 
-    fn unanswered(&self, agent: &Agent) -> Ending {
+    fn unanswered(&self, agent: &Agent, shortfall: Option<Shortfall>) -> Ending {
         let past_limit =
-            |upstream: &Upstream| self.unpaid.get(upstream.name()).is_some_and(|it| it.1);
+            |upstream: &Upstream| self.too_costly.iter().any(|it| it == upstream.name());
         let suitable =
             agent.upstreams.iter().filter(|it| !self.standing(it).unsuitable && !past_limit(it));
         let (used_up, left): (Vec<_>, Vec<_>) =
             suitable.partition(|upstream| self.standing(upstream).is_used_up(upstream));
-        let unpaid =
-            |is_final| self.unpaid.values().find(|it| it.1 == is_final).map(|it| it.0.clone());
         match used_up.first() {
             None if left.is_empty() => {
-                return unpaid(true).map_or(Ending::Rejected, Ending::OverBudget);
+                return shortfall.map_or(Ending::Rejected, Ending::Unaffordable);
             }
             Some(upstream) if !left.iter().any(|other| is_closed(other)) => {
                 return Ending::Exhausted(upstream.name().into());
             }
             _ => {}
         }
-        if let Some(why) = unpaid(false).filter(|_| self.tried.is_empty()) {
-            return Ending::Unaffordable(TURNED_AWAY_WAIT, why);
+        if let Some(short) = shortfall.filter(|it| self.tried.is_empty() && it.lack != Lack::Event)
+        {
+            return Ending::Unaffordable(short);
         }
         let least = if self.tried.is_empty() { TURNED_AWAY_WAIT } else { Duration::ZERO };
         Ending::Later(self.retry_in.unwrap_or_else(|| {

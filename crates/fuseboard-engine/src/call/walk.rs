@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     Agent, Code, Upstream,
-    money::{Bill, Denial},
+    money::{Bill, Denial, Lack, Shortfall},
 };
 use bytes::Bytes;
 use fuseboard_core::Verdict;
@@ -18,9 +18,6 @@ use fuseboard_llm::{Exchange, ProviderError, Route};
 use http::Response;
 use std::{ops::ControlFlow, sync::Arc, time::Duration};
 use tokio::time::{Instant, timeout_at};
-
-/// An event's limit has no next period, but its other calls may soon give back what they hold.
-const EVENT_LIMIT_RETRY: Duration = Duration::from_secs(1);
 
 pub(super) enum Served {
     Whole(Verdict, Response<Bytes>),
@@ -45,8 +42,8 @@ pub(super) struct Walk<'a, 't> {
     pub(super) in_doubt: bool,
     /// Whether a later try could go better.
     pub(super) worth_waiting: bool,
-    /// Why an upstream will never fit in what the call's event has left.
-    pub(super) past_event_limit: Option<String>,
+    /// Of the upstreams that it could not pay for, the one that it may soonest be able to.
+    pub(super) shortfall: Option<Shortfall>,
 }
 
 impl<'a> Walk<'a, '_> {
@@ -69,7 +66,7 @@ impl<'a> Walk<'a, '_> {
             trial: None,
             in_doubt: false,
             worth_waiting: false,
-            past_event_limit: None,
+            shortfall: None,
         }
     }
 
@@ -124,19 +121,27 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn cannot_pay(&mut self, upstream: &Arc<Upstream>, denial: Denial) {
-        let (why, wait, is_final) = match denial {
-            Denial::Unpriced(why) => return self.pass_over(upstream, &why),
-            Denial::Budget(why, wait) => {
-                self.worth_waiting = true;
-                (why, wait, false)
-            }
-            Denial::EventLimit(why, is_final) => (why, EVENT_LIMIT_RETRY, is_final),
+        let Denial::Short(mut short) = denial else {
+            return self.pass_over(
+                upstream,
+                "this model has no known price, so no limit on cost could hold",
+            );
         };
-        let code = self.failures.turned_away(upstream, Code::BudgetExceeded, &why, wait);
+        // A queued call would be a new event, free of this one's limit.
+        self.worth_waiting |= short.lack != Lack::Event;
+        let code = self.failures.turned_away(
+            upstream,
+            Code::BudgetExceeded,
+            &short.why,
+            short.retry_after,
+        );
         self.record.passed_over(upstream, code.as_str());
-        let why = format!("{}: {why}", upstream.name());
-        self.trial.iter_mut().for_each(|trial| trial.cannot_pay(upstream, why.clone(), is_final));
-        self.past_event_limit = self.past_event_limit.take().or(is_final.then_some(why));
+        self.trial
+            .iter_mut()
+            .filter(|_| short.lack == Lack::Event)
+            .for_each(|it| it.cannot_pay(upstream));
+        short.why = format!("{}: {}", upstream.name(), short.why);
+        self.shortfall = self.shortfall.take().into_iter().chain([short]).min_by_key(|it| it.lack);
     }
 
     /// Breaks with `None` when no later upstream is to be tried.

@@ -3,15 +3,13 @@
 //! A budget that is enforced keeps two rules. What is spent and reserved stays within its limit. And
 //! nothing is sent until the store holds a grant for it, so that a crash cannot forget it.
 
-use super::{Budget, Counter, Period};
+use super::{Budget, Counter, Lack, Period, Shortfall, shortfall::WHILE_RESERVED};
 use fuseboard_store::{Draw, Drawn, Millis, Settlement, Spender, Tally, Usd};
 use parking_lot::Mutex;
 use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
 
 /// A grant holds about this much of the future's spend.
 const RECENT: Millis = 1000;
-/// How long to ask a caller to wait for calls in flight to give back what they did not use.
-const WHILE_RESERVED: Duration = Duration::from_secs(1);
 
 pub(crate) struct Account {
     agent: String,
@@ -35,7 +33,7 @@ struct Books {
     /// What was spent in this stretch of `RECENT`, and in the one before.
     recent: (Millis, [Usd; 2]),
     last_reserved: Usd,
-    /// An upstream whose latest attempt would not have fitted even with no other in flight.
+    /// An upstream whose latest attempt did not fit in what the period has left.
     refusing: Option<usize>,
 }
 
@@ -69,13 +67,13 @@ impl Account {
         Some(BudgetStatus { budget, period: period.clone(), spent: *spent, is_exceeded })
     }
 
-    /// Answers whether a grant covers it already. The error says why not, and for how long.
+    /// Answers whether a grant covers it already.
     pub(super) fn reserve(
         &self,
         upstream: usize,
         worst: Usd,
         now: Millis,
-    ) -> Result<bool, (String, Duration)> {
+    ) -> Result<bool, Shortfall> {
         let Some(Budget { limit, per, enforce: true, .. }) =
             self.budget.filter(|_| worst > Usd::ZERO)
         else {
@@ -88,19 +86,26 @@ impl Account {
             books.refusing.take_if(|refused| *refused == upstream);
             return Ok(books.is_covered());
         }
-        let (held, wait) = if spent + worst <= limit {
-            (format!(", and calls in flight hold ${reserved}"), WHILE_RESERVED)
-        } else {
-            books.refusing.get_or_insert(upstream);
-            (String::new(), Duration::from_millis(books.period.end.abs_diff(now)))
-        };
         let (agent, per) = (&self.agent, per.as_str());
-        Err((
-            format!(
-                "the call may cost ${worst}, but {agent:?} has spent ${spent} of its ${limit} for this {per}{held}"
-            ),
-            wait,
-        ))
+        let period_left = Duration::from_millis(books.period.end.abs_diff(now));
+        let stands = format!("but {agent:?} has spent ${spent} of its ${limit} for this {per}");
+        let (lack, retry_after, because) = if worst > limit {
+            (
+                Lack::Budget,
+                period_left,
+                format!("more than all ${limit} that {agent:?} has for one {per}"),
+            )
+        } else if spent + worst > limit {
+            books.refusing.get_or_insert(upstream);
+            (Lack::Period, period_left, stands)
+        } else {
+            (
+                Lack::Reserved,
+                WHILE_RESERVED,
+                format!("{stands}, and calls in flight hold ${reserved}"),
+            )
+        };
+        Err(Shortfall { lack, retry_after, why: format!("the call may cost ${worst}, {because}") })
     }
 
     /// Resolves once a grant covers every reservation so far, or the store has had its chance.
@@ -165,6 +170,13 @@ impl Account {
 
     pub(super) fn confirm(&self, stored: Usd, draw: &Draw, drawn: Drawn) {
         let mut books = self.books.lock();
+        if drawn.abandoned > Usd::ZERO {
+            let (agent, usd) = (&self.agent, drawn.abandoned);
+            tracing::warn!(
+                agent,
+                "${usd} counts as spent: it was held for calls when the board was killed"
+            );
+        }
         books.unstored -= stored;
         books.covered = drawn.granted;
         if books.period == draw.period {

@@ -1,10 +1,10 @@
 //! The money for one attempt at a model.
 
-use super::Purse;
+use super::{Purse, Shortfall};
 use crate::Agent;
 use fuseboard_llm::{Report, Request, Route, Usage};
 use fuseboard_store::{Cost, Tally, Usd};
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 /// Who pays for a call.
 pub(crate) struct Payer {
@@ -13,13 +13,10 @@ pub(crate) struct Payer {
     pub(crate) purse: Option<Arc<Purse>>,
 }
 
-/// Why an attempt may not be made. Each has a sentence for the caller.
+/// Why an attempt may not be made.
 pub(crate) enum Denial {
-    /// With the time until it might be.
-    Budget(String, Duration),
-    /// With whether that is for good.
-    EventLimit(String, bool),
-    Unpriced(String),
+    Short(Shortfall),
+    Unpriced,
 }
 
 /// It holds its reservations until it is settled, which its owner does on drop.
@@ -61,18 +58,13 @@ impl Bill {
             return Ok(Some(bill));
         }
         let now = agent.tracer.clock.now();
-        let Some(rates) = pricing.rates(bill.model(agent), "", input, now) else {
-            return Err(Denial::Unpriced(
-                "this model has no known price, so no limit on cost could hold".into(),
-            ));
-        };
-        bill.worst = rates.cost(Usage { input, output: request.most_output(), ..Usage::default() });
-        if let Some(Err((why, is_final))) = purse.as_ref().map(|purse| purse.reserve(bill.worst)) {
-            return Err(Denial::EventLimit(why, is_final));
-        }
-        bill.is_granted = account.reserve(upstream, bill.worst, now).map_err(|(why, wait)| {
+        let tier = request.costly_tier().unwrap_or_default();
+        let rates = pricing.rates(bill.model(agent), tier, input, now).ok_or(Denial::Unpriced)?;
+        bill.worst = rates.cost(request.worst_usage(input));
+        purse.iter().try_for_each(|purse| purse.reserve(bill.worst)).map_err(Denial::Short)?;
+        bill.is_granted = account.reserve(upstream, bill.worst, now).map_err(|shortfall| {
             purse.iter().for_each(|purse| purse.settle(bill.worst, Cost::default()));
-            Denial::Budget(why, wait)
+            Denial::Short(shortfall)
         })?;
         Ok(Some(bill))
     }
@@ -93,7 +85,7 @@ impl Bill {
             agent.account.as_ref().zip(agent.upstreams[self.upstream].pricing.as_ref())?;
         let now = agent.tracer.clock.now();
         let billed = report.map(|report| {
-            let usage = report.final_usage().unwrap_or_else(|| report.estimate(|| self.input));
+            let usage = report.final_usage().unwrap_or_else(|| report.estimate(self.input));
             // An alias or a deployment is billed as the model that answered.
             let mut models =
                 [&report.model, self.model(agent)].into_iter().filter(|it| !it.is_empty());

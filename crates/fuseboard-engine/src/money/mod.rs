@@ -10,6 +10,7 @@ mod catalog;
 mod ledger;
 mod purse;
 mod rates;
+mod shortfall;
 
 pub(crate) use account::Account;
 pub use account::BudgetStatus;
@@ -21,3 +22,4 @@ pub(crate) use ledger::Counter;
 pub use ledger::Ledger;
 pub(crate) use purse::{Purse, Purses};
 pub use rates::{Rate, Rates};
+pub(crate) use shortfall::{Lack, Shortfall};

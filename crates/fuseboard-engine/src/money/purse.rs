@@ -1,5 +1,6 @@
 //! One event's money, while it runs or an agent calls a model for it.
 
+use super::{Lack, Shortfall, shortfall::WHILE_RESERVED};
 use fuseboard_store::{Cost, Event, Usd};
 use parking_lot::Mutex;
 use std::{
@@ -30,7 +31,7 @@ pub(crate) struct Purse {
 struct Coins {
     cost: Cost,
     reserved: Usd,
-    refusal: Option<String>,
+    refusal: Option<Shortfall>,
 }
 
 impl Purses {
@@ -78,8 +79,7 @@ impl Purse {
         self.limit.is_some()
     }
 
-    /// The error says why not, and whether that is for good.
-    pub(super) fn reserve(&self, worst: Usd) -> Result<(), (String, bool)> {
+    pub(super) fn reserve(&self, worst: Usd) -> Result<(), Shortfall> {
         let mut coins = self.coins.lock();
         let Coins { cost: Cost { usd: spent, .. }, reserved, .. } = *coins;
         match self.limit.filter(|&limit| worst > Usd::ZERO && spent + reserved + worst > limit) {
@@ -97,7 +97,8 @@ impl Purse {
                 let why = format!(
                     "the call may cost ${worst}, but its event has cost ${spent} of ${limit} (max_cost_usd){held}"
                 );
-                Err((why, is_final))
+                let lack = if is_final { Lack::Event } else { Lack::Reserved };
+                Err(Shortfall { lack, why, retry_after: WHILE_RESERVED })
             }
         }
     }
@@ -117,12 +118,18 @@ impl Purse {
         self.home.upgrade().iter().for_each(|home| home.charged.notify_one());
     }
 
-    /// Notes that an agent's own call to a model went unanswered for want of this money.
-    pub(crate) fn refused(&self, why: String) {
-        self.coins.lock().refusal = Some(why);
+    /// Notes that an agent's own call to a model went unanswered for want of money.
+    pub(crate) fn refused(&self, shortfall: Shortfall) {
+        let refusal = &mut self.coins.lock().refusal;
+        *refusal = refusal.take().into_iter().chain([shortfall]).max_by_key(|it| it.lack);
     }
 
-    pub(crate) fn take_refusal(&self) -> Option<String> {
+    /// If so, that agent's failure is the board's own doing.
+    pub(crate) fn was_refused(&self) -> bool {
+        self.coins.lock().refusal.is_some()
+    }
+
+    pub(crate) fn take_refusal(&self) -> Option<Shortfall> {
         self.coins.lock().refusal.take()
     }
 }

@@ -37,11 +37,13 @@ impl Parking {
         self.0.lock().spells.iter().cloned().collect()
     }
 
-    /// The pause doubles, so one costly event holds up the others only for a moment.
-    pub(super) fn could_not_pay(&self, now: Millis) {
+    /// The pause doubles only while `others_cannot` pay either, so one costly event holds up none.
+    pub(super) fn could_not_pay(&self, others_cannot: bool, now: Millis) {
         let short = &mut self.0.lock().short;
         if short.is_none_or(|(_, until)| until <= now) {
-            let pause = short.map_or(FIRST_PAUSE, |(pause, _)| LONGEST_PAUSE.min(2 * pause));
+            let pause = short
+                .filter(|_| others_cannot)
+                .map_or(FIRST_PAUSE, |(pause, _)| LONGEST_PAUSE.min(2 * pause));
             *short = Some((pause, now + pause));
         }
     }

@@ -11,6 +11,7 @@ use crate::{
     call::{Ending, Occasion},
     clock::{millis, time},
     headers::{EVENT_ID, IDEMPOTENCY_KEY, META_PREFIX},
+    money::{Lack, Shortfall},
     plan::Input,
     trace::Span,
 };
@@ -19,6 +20,11 @@ use futures_util::FutureExt;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
 use opentelemetry::trace::SpanKind;
 use serde_json::value::RawValue;
+use std::time::Duration;
+
+/// When an event that had no money asks again. Rarely, if asking runs a service or is no use.
+const ASKS_OFTEN: Duration = Duration::from_secs(1);
+const ASKS_RARELY: Duration = Duration::from_secs(60);
 
 impl Pipelines {
     pub(super) async fn run(
@@ -69,18 +75,23 @@ impl Pipelines {
         };
         let ending = match (ending, purse.take_refusal()) {
             (ending @ (Ending::Answered(_) | Ending::InDoubt), _) | (ending, None) => ending,
-            (_, Some(why)) => Ending::OverBudget(why),
+            (_, Some(shortfall)) => Ending::Unaffordable(shortfall),
         };
         let mut moving = moving.at(self.clock.now());
         moving.event.cost = purse.cost();
+        let has_sent = !tried.is_empty();
         // A run that was turned away is only more of its wait.
-        if !tried.is_empty() {
-            stage.parking.paid();
+        if has_sent {
             moving.ran_from(began);
         }
         tried.into_iter().for_each(|attempt| moving.tried(attempt));
-        let dies =
-            !matches!(ending, Ending::Answered(_) | Ending::Later(_) | Ending::Unaffordable(..));
+        let dies = match &ending {
+            Ending::Unaffordable(shortfall) => shortfall.lack == Lack::Event,
+            ending => !matches!(ending, Ending::Answered(_) | Ending::Later(_)),
+        };
+        if has_sent && !matches!(ending, Ending::Unaffordable(_)) {
+            stage.parking.paid();
+        }
         if dies && stage.input != Input::Previous {
             moving.keep_failed(input);
         }
@@ -91,13 +102,17 @@ impl Pipelines {
                 body::described(answer.body().clone(), answer.headers()),
             ),
             Ending::Later(wait) => moving.wait(millis(wait)),
-            Ending::Unaffordable(wait, why) => {
-                stage.parking.could_not_pay(self.clock.now());
+            Ending::Unaffordable(Shortfall { why, .. }) if dies => {
+                moving.die(Reason::OverBudget, Some(why))
+            }
+            Ending::Unaffordable(Shortfall { lack, why, retry_after }) => {
+                let is_its_own_fault = lack == Lack::Budget;
+                stage.parking.could_not_pay(!is_its_own_fault, self.clock.now());
                 pipeline.gate(stage);
                 moving.event.error = Some(why);
-                moving.wait(millis(wait))
+                let wait = if has_sent || is_its_own_fault { ASKS_RARELY } else { ASKS_OFTEN };
+                moving.wait(millis(wait.min(retry_after)))
             }
-            Ending::OverBudget(why) => moving.die(Reason::OverBudget, Some(why)),
             Ending::Rejected => moving.die(Reason::Rejected, problem),
             Ending::InDoubt => moving.die(Reason::InDoubt, None),
             Ending::Exhausted(upstream) => moving.exhausted(upstream),

@@ -3,7 +3,7 @@
 //!
 //! ```text
 //! event P                  until it first ends
-//!   accept P, queued S, parked S, backoff S, restart S, stage S, interrupted S
+//!   accept P, queued S, parked S, backoff S, waited S, stage S, interrupted S
 //!   dead S                 until it is replayed or discarded
 //!   replay P               until it ends again, with children of the same kinds
 //! ```
@@ -120,7 +120,7 @@ impl Pipelines {
             turns.filter(|at| wait.start < *at && *at < wait.end).chain([wait.end]).collect();
         ends.sort_unstable();
         let cause = |at| match () {
-            () if at < self.opened && wait.start < self.opened => "restart",
+            () if at < self.opened && wait.start < self.opened => "waited",
             () if wait.is_empty() => "queued",
             () if parkings.iter().any(|it| it.contains(&at)) => "parked",
             () if at < due => "backoff",

@@ -124,13 +124,13 @@ async fn failed_calls_and_idle_grants_hold_nothing() {
 async fn usage_that_cannot_be_believed_is_estimated_and_refunds_nothing() {
     let model = Service::new();
     let line = Line::start(&[&model], &budgeted(5)).await;
-    for tokens in [-500, 4_000_000_000, i64::MAX] {
+    for tokens in [0, -500, 4_000_000_000, i64::MAX] {
         model.set(using(tokens));
         assert_eq!(ask(&line, 1).await, ["a $0.01 estimated"]);
     }
     let endless = chat(r#","n":18446744073709551615"#, &[]);
     assert!(summary(line.call("agent", endless).await).starts_with("budget_exceeded"));
-    assert_eq!(spent(&line), "0.03");
+    assert_eq!(spent(&line), "0.04");
 }
 
 #[tokio::test(start_paused = true)]
@@ -212,11 +212,12 @@ async fn an_event_that_never_fits_holds_up_no_other() {
     })
     .await;
     let giant = line.send(&"word ".repeat(500)).await;
-    sleep(MINUTE).await;
-    line.send_all(good(200)).await;
-    sleep(MINUTE).await;
-    assert_eq!(line.summary().await, "1 parked at a, 200 done at a");
-    assert!(line.event(&giant).await.error.unwrap().contains("of its $50 for this hour"));
+    sleep(MINUTE * 5 + SECOND).await;
+    line.send_all(good(30)).await;
+    sleep(SECOND * 3).await;
+    assert_eq!(line.summary().await, "1 queued at a, 30 done at a");
+    assert!(line.event(&giant).await.error.unwrap().contains("more than all $50"));
+    assert!(line.alerts().is_empty());
 }
 
 #[tokio::test(start_paused = true)]
@@ -245,8 +246,8 @@ async fn max_cost_counts_the_calls_that_an_events_agent_makes() {
         (model(using(100)), model(Some(Act::Answer(500, vec![], vec![(20, "no".into())]))));
     let line = Line::start(&[&model, &runaway], &|plan, pipeline| {
         budgeted(99)(plan, pipeline);
-        (plan.upstreams[1].api, plan.agents[0].upstreams) = (Api::Http, vec![0]);
-        (pipeline.stages[0].agent, pipeline.max_cost) = ("b".into(), Some(dollars(3)));
+        calls_a_model_itself(plan, pipeline);
+        pipeline.max_cost = Some(dollars(3));
     })
     .await;
     let id = line.send("x").await;
@@ -262,6 +263,7 @@ async fn max_cost_counts_the_calls_that_an_events_agent_makes() {
         (line.ended(&id).await.reason.unwrap(), runaway.take().len()),
         ("over_budget".into(), 1)
     );
+    assert_eq!(line.rig.state(1), breaker::State::Closed);
     assert_eq!((for_event(&id).await, model.take().len()), ("budget_exceeded Some(0)".into(), 4));
 }
 
@@ -281,4 +283,55 @@ async fn a_model_with_no_price_is_never_free_and_never_passes_a_budget() {
         !metrics.contains("cost_usd_total{agent=\"a\"")
             && metrics.contains("unpriced_attempts_total{agent=\"a\",upstream=\"a\"} 1")
     );
+}
+
+/// The stage is the service `b`, and the test makes its calls to `agent`.
+fn calls_a_model_itself(plan: &mut Plan, pipeline: &mut PipelinePlan) {
+    (plan.upstreams[1].api, plan.upstreams[1].breaker) = (Api::Http, opens_after(1));
+    (plan.agents[0].upstreams, pipeline.stages[0].agent) = (vec![0], "b".into());
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_parks_when_a_budget_refuses_its_agents_own_call() {
+    let (model, service) =
+        (model(using(100)), model(Some(Act::Answer(500, vec![], vec![(5, "no".into())]))));
+    let line = Line::start(&[&model, &service], &|plan, pipeline| {
+        budgeted(1)(plan, pipeline);
+        calls_a_model_itself(plan, pipeline);
+    })
+    .await;
+    let id = line.send("x").await;
+    for _ in 0..2 {
+        line.call("agent", chat("", &[("fuseboard-event-id", &id)])).await;
+    }
+    sleep(SECOND * 30).await;
+    let parked = line.event(&id).await;
+    assert_eq!(
+        (&*parked.state, parked.attempts, line.rig.state(1)),
+        ("parked", 0, breaker::State::Closed)
+    );
+    service.set(None);
+    assert_eq!(line.ended(&id).await.state, "done");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_caller_that_leaves_at_the_finish_reason_is_billed_the_real_usage() {
+    let frames = [
+        r#"{"choices":[{"delta":{"content":"a"}}]}"#,
+        r#"{"choices":[{"delta":{},"finish_reason":"stop"}]}"#,
+        r#"{"choices":[],"usage":{"prompt_tokens":1,"completion_tokens":100}}"#,
+        "[DONE]",
+    ];
+    let padded = frames.map(|data| format!(": {}\ndata: {data}\n\n", " ".repeat(2000)));
+    let model =
+        model(Some(Act::Answer(200, vec![], [0, 1, 0, 0].into_iter().zip(padded).collect())));
+    let line = Line::start(&[&model], &budgeted(5)).await;
+    let Ok((_, answer)) = line.call("agent", chat(r#","stream":true"#, &[])).await.result else {
+        panic!()
+    };
+    let Body::Live(stream) = answer.into_body() else { panic!() };
+    assert!(
+        stream.any(async |piece| String::from_utf8_lossy(&piece.unwrap()).contains("stop")).await
+    );
+    assert_eq!(spent(&line), "1");
 }

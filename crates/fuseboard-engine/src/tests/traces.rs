@@ -99,7 +99,7 @@ event p 0-12
   dead b 12-20
   replay p 20-36
     interrupted b 20-25
-    restart b 25-30
+    waited b 25-30
     parked b 30-35
     stage b 35-36
       POST b 35-36";

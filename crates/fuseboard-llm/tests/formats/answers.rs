@@ -183,6 +183,6 @@ fn a_stream_whose_last_usage_is_nonsense_is_only_estimated() {
         let mut reader = exchange(Route::Messages, Anthropic, json!({"stream": true})).stream(4096);
         reader.feed(stream.as_bytes());
         assert_eq!(reader.report().final_usage().map(|usage| usage.output), expected);
-        assert_eq!(reader.report().estimate(|| 0).input, 7);
+        assert_eq!(reader.report().estimate(0).input, 7);
     }
 }

@@ -394,3 +394,18 @@ fn a_stored_image_or_screenshot_is_state() {
         assert_eq!(request(Route::Responses, json!({"input": [item]})).state().unwrap(), ["held"]);
     }
 }
+
+#[test]
+fn the_worst_case_has_every_choice_and_the_cache_and_tier_that_were_asked_for() {
+    let worst = |route, fields| {
+        let usage = request(route, fields).worst_usage(9);
+        [usage.cache_write, usage.cache_write_1h, usage.output]
+    };
+    assert_eq!(worst(Route::Chat, json!({"n": 3, "max_tokens": 2})), [0, 0, 6]);
+    assert_eq!(worst(Route::Embeddings, json!({})), [0, 0, 0]);
+    assert_eq!(worst(Route::Messages, json!({"cache_control": {}})), [9, 0, 16_384]);
+    assert_eq!(worst(Route::Messages, json!({"cache_control": {"ttl": "1h"}})), [9, 9, 16_384]);
+    let tiers = ["priority", "flex"]
+        .map(|it| request(Route::Chat, json!({"service_tier": it})).costly_tier());
+    assert_eq!(tiers, [Some("priority"), None]);
+}

@@ -17,7 +17,7 @@ pub fn settle(
     let db = connection.transaction()?;
     let sql = "SELECT hour, agent, granted FROM budgets WHERE granted > 0 AND owner != ?";
     let abandoned: Vec<(Millis, String, Usd)> = all(&db, sql, [owner], |row| row.try_into())?;
-    for (hour, agent, usd) in abandoned {
+    for (hour, agent, usd) in abandoned.iter().cloned() {
         run(&db, "UPDATE budgets SET granted = 0 WHERE agent = ?", [&agent])?;
         let tally = Tally { cost: Cost { usd, estimated: usd, unpriced: 0 }, ..Tally::default() };
         add(&db, hour, &Spender { agent, ..Spender::default() }, &tally)?;
@@ -25,7 +25,12 @@ pub fn settle(
     for (hour, spender, tally) in &settlement.spend {
         add(&db, *hour, spender, tally)?;
     }
-    let draws = settlement.draws.iter().map(|it| draw(&db, it, settlement.hour, owner));
+    let draws = settlement.draws.iter().map(|it| {
+        let (spent, granted) = draw(&db, it, settlement.hour, owner)?;
+        let abandoned =
+            abandoned.iter().filter(|grant| grant.1 == it.agent).map(|grant| grant.2).sum();
+        Ok(Drawn { spent, granted, abandoned })
+    });
     let drawn = draws.collect::<Result<_>>()?;
     run(&db, "DELETE FROM spend WHERE hour < ?", [settlement.forget_before])?;
     db.commit()?;
@@ -40,13 +45,17 @@ fn add(db: &Connection, hour: Millis, who: &Spender, it: &Tally) -> Result<()> {
          calls = calls + ?5, input = input + ?6, output = output + ?7, cache_read = cache_read + ?8,
          cache_write = cache_write + ?9, reasoning = reasoning + ?10, cost = min(cost + ?11, ?14),
          estimated = min(estimated + ?12, ?14), unpriced = unpriced + ?13",
-        params![hour, who.agent, who.upstream, who.caller, it.calls, it.input, it.output, it.cache_read, it.cache_write, it.reasoning, usd, estimated, unpriced, Usd::MAX],
+        params![
+            hour, who.agent, who.upstream, who.caller, it.calls, it.input, it.output, it.cache_read,
+            it.cache_write, it.reasoning, usd, estimated, unpriced, Usd::MAX
+        ],
     )?;
     let sql = "UPDATE budgets SET spent = min(spent + ?1, ?2) WHERE agent = ?3 AND since <= ?4 AND ?4 < until";
     run(db, sql, params![usd, Usd::MAX, who.agent, hour])
 }
 
-fn draw(db: &Connection, draw: &Draw, hour: Millis, owner: i64) -> Result<Drawn> {
+/// What is spent, and what is granted.
+fn draw(db: &Connection, draw: &Draw, hour: Millis, owner: i64) -> Result<(Usd, Usd)> {
     let Draw { agent, period: Range { start, end }, limit, wanted } = draw;
     let sql = "SELECT spent FROM budgets WHERE agent = ? AND since = ? AND until = ?";
     let spent = match one(db, sql, params![agent, start, end], |row| row.get(0))? {
@@ -59,7 +68,7 @@ fn draw(db: &Connection, draw: &Draw, hour: Millis, owner: i64) -> Result<Drawn>
     let granted = (*limit - spent).min(*wanted);
     let values = params![agent, start, end, spent, granted, owner, hour];
     run(db, "REPLACE INTO budgets VALUES (?, ?, ?, ?, ?, ?, ?)", values)?;
-    Ok(Drawn { spent, granted })
+    Ok((spent, granted))
 }
 
 /// Added up here, since SQLite's `sum` fails where ours stops.

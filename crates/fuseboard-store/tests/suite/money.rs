@@ -46,7 +46,8 @@ pub async fn a_grant_stays_within_its_budget_and_a_crash_spends_it(place: impl P
     let draw = async |store: &dyn Store, spend, period, wanted| {
         let draws = vec![Draw { agent: "a".into(), period, limit: usd(100), wanted: usd(wanted) }];
         let settlement = Settlement { spend, draws, hour: 10, forget_before: 0 };
-        let Drawn { spent, granted } = store.settle(settlement.into()).await.unwrap()[0];
+        let Drawn { spent, granted, abandoned } = store.settle(settlement.into()).await.unwrap()[0];
+        assert_eq!(abandoned, usd(if wanted == 0 { 15 } else { 0 }));
         (spent.nanos(), granted.nanos())
     };
     let store = place.open();

@@ -82,7 +82,7 @@ impl Value for Url {
             return Err("expected a URL that starts with http:// or https://".into());
         };
         if authority.as_str().contains('@') {
-            Err("a URL may not hold a user or password; send them in `headers`".into())
+            Err("a URL may not hold a user or password; an upstream takes them in `headers`".into())
         } else if authority.host().is_empty() {
             Err("the URL has no host".into())
         } else if authority.port().is_none() && authority.as_str() != authority.host() {

@@ -23,6 +23,7 @@ const ROUTES: &str = "this port serves /agents/{agent}, GET /v1/models, POST /v1
     /v1/responses, /v1/embeddings, /v1/messages and /v1/messages/count_tokens, \
     POST /pipelines/{pipeline}/events and GET /events/{id}";
 
+#[expect(clippy::large_enum_variant, reason = "a box would cost every call an allocation")]
 enum Routed<'a> {
     Call(&'a Arc<Agent>, Call),
     Answered(Response<Bytes>),

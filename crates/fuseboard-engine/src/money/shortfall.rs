@@ -1,0 +1,26 @@
+use std::time::Duration;
+
+/// How long to ask a caller to wait for calls in flight to give back what they did not use.
+pub(super) const WHILE_RESERVED: Duration = Duration::from_secs(1);
+
+/// Why there is no money for an attempt.
+#[derive(Clone)]
+pub(crate) struct Shortfall {
+    pub(crate) lack: Lack,
+    /// A sentence for the caller.
+    pub(crate) why: String,
+    pub(crate) retry_after: Duration,
+}
+
+/// The one that may end soonest is first.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Lack {
+    /// Calls in flight hold the money.
+    Reserved,
+    /// This period's budget has too little left.
+    Period,
+    /// Even a whole period's budget is too little.
+    Budget,
+    /// Its event has too little left of `max_cost_usd`.
+    Event,
+}
