@@ -47,7 +47,8 @@ pub async fn run(Arguments { period, from, to, by, remote }: &Arguments) -> Resu
     }
     let when = match (period.as_deref().unwrap_or("day"), from, to) {
         ("all", ..) => "In all that is kept".into(),
-        (period @ ("hour" | "day" | "month"), None, None) => format!("This {period}, in UTC"),
+        ("day", None, None) => "Today, in UTC".into(),
+        (period @ ("hour" | "month"), None, None) => format!("This {period}, in UTC"),
         (duration, None, None) => format!("In the last {duration}"),
         _ => format!(
             "From {} to {}",

@@ -30,7 +30,7 @@ agents:
   chat:                                 # base_url="http://127.0.0.1:7070/v1", model="chat"
     upstreams: [gpt-4o, local]
     prompt: "Summarise: {{ input }}"    # when it is given a plain body, as by a pipeline
-    budget: {usd: 5, per: day}          # see `fuseboard spend`; once it is gone, only `local` fits
+    budget: {usd: 50, per: day}         # see `fuseboard spend`; once it is gone, only `local` fits
 
 # A pipeline stores each event, and takes it through its stages, across outages and restarts.
 pipelines:
