@@ -184,8 +184,8 @@ impl<'a> Walk<'a, '_> {
             };
             let needs_grant = bill.as_ref().is_some_and(|bill| !bill.is_granted);
             let mut record = AttemptRecord::new(self.record.clone(), upstream.clone(), bill);
-            if needs_grant {
-                Box::pin(Bill::granted(self.agent)).await;
+            if let Some(account) = self.agent.account.as_ref().filter(|_| needs_grant) {
+                Box::pin(account.granted()).await;
             }
             if let Some(trial) = &mut self.trial
                 && !trial.begin(upstream).await

@@ -109,7 +109,7 @@ impl Account {
     }
 
     /// Resolves once a grant covers every reservation so far, or the store has had its chance.
-    pub(super) async fn granted(&self) {
+    pub(crate) async fn granted(&self) {
         self.counter.wait_until(|| self.books.lock().is_covered()).await;
     }
 

@@ -69,12 +69,6 @@ impl Bill {
         Ok(Some(bill))
     }
 
-    pub(crate) async fn granted(agent: &Agent) {
-        if let Some(account) = &agent.account {
-            account.granted().await;
-        }
-    }
-
     /// `report` is `None` if the upstream cannot have charged for the attempt.
     pub(crate) fn settle(
         self,

@@ -6,16 +6,14 @@
 use super::{Rate, Rates};
 use crate::{
     Clock,
+    clock::time,
     plan::{Api, UpstreamPlan},
 };
 use fuseboard_llm::{DEFAULT_LIMIT, Provider, Usage};
 use fuseboard_store::{Millis, Usd};
 use genai_prices::{Calculator, PriceRequest, UsageKey};
 use parking_lot::Mutex;
-use std::{
-    ops::RangeInclusive,
-    time::{Duration, UNIX_EPOCH},
-};
+use std::ops::RangeInclusive;
 
 /// Listed prices change on a date or at a time of day, and always on the half hour.
 const HOLDS_FOR: Millis = 30 * 60 * 1000;
@@ -114,7 +112,7 @@ fn listed(
         kinds.iter().for_each(|kind| _ = usage.insert(kind.clone(), tokens));
         let request = PriceRequest::new(model.trim_start_matches("models/"), &usage)
             .with_provider_id(provider)
-            .with_timestamp(UNIX_EPOCH + Duration::from_millis(now.unsigned_abs()))
+            .with_timestamp(time(now))
             .with_price_context("service_tier", service_tier);
         Calculator::bundled().calculate(&request).ok()
     };

@@ -119,12 +119,18 @@ impl Pipelines {
         let mut ends: Vec<_> =
             turns.filter(|at| wait.start < *at && *at < wait.end).chain([wait.end]).collect();
         ends.sort_unstable();
-        let cause = |at| match () {
-            () if at < self.opened && wait.start < self.opened => "waited",
-            () if wait.is_empty() => "queued",
-            () if parkings.iter().any(|it| it.contains(&at)) => "parked",
-            () if at < due => "backoff",
-            () => "queued",
+        let cause = |at| {
+            if wait.is_empty() && wait.start >= self.opened {
+                "queued"
+            } else if at < self.opened {
+                "waited"
+            } else if parkings.iter().any(|it| it.contains(&at)) {
+                "parked"
+            } else if at < due {
+                "backoff"
+            } else {
+                "queued"
+            }
         };
         let mut causes: Vec<_> = ends.into_iter().rev().map(|end| (cause(end - 1), end)).collect();
         causes.dedup_by_key(|it| it.0);
