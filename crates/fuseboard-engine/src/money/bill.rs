@@ -79,14 +79,14 @@ impl Bill {
             agent.account.as_ref().zip(agent.upstreams[self.upstream].pricing.as_ref())?;
         let now = agent.tracer.clock.now();
         let billed = report.map(|report| {
-            let usage = report.final_usage().unwrap_or_else(|| report.estimate(self.input));
+            let reported = report.final_usage();
+            let usage = reported.unwrap_or_else(|| report.estimate(self.input));
             // An alias or a deployment is billed as the model that answered.
             let mut models =
                 [&report.model, self.model(agent)].into_iter().filter(|it| !it.is_empty());
             let rates =
                 models.find_map(|it| pricing.rates(it, &report.service_tier, usage.input, now));
-            let (usd, is_estimate) =
-                (rates.unwrap_or_default().cost(usage), report.final_usage().is_none());
+            let (usd, is_estimate) = (rates.unwrap_or_default().cost(usage), reported.is_none());
             let estimated = if is_estimate { usd } else { Usd::ZERO };
             Billed {
                 usage,

@@ -3,14 +3,7 @@
 use super::{Account, Period, account::Purpose};
 use crate::{Board, Error, clock::millis};
 use fuseboard_store::{Millis, Settlement, Spender, Store, StoreError, Tally, Usd};
-use std::{
-    ops::Range,
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{ops::Range, sync::Arc, time::Duration};
 use tokio::{
     sync::{Mutex, Notify},
     time::{sleep, timeout},
@@ -27,7 +20,8 @@ const SPEND_IS_KEPT: Duration = Duration::from_secs(400 * 24 * 3600);
 pub(crate) struct Counter {
     asked: Notify,
     answered: Notify,
-    is_failing: AtomicBool,
+    /// Why the latest write failed, if it did.
+    error: parking_lot::Mutex<Option<StoreError>>,
 }
 
 impl Counter {
@@ -36,7 +30,7 @@ impl Counter {
         let two_writes = async {
             for _ in 0..2 {
                 let answered = self.answered.notified();
-                if is_covered() || self.is_failing.load(Relaxed) {
+                if is_covered() || self.error.lock().is_some() {
                     return;
                 }
                 self.asked.notify_one();
@@ -52,7 +46,6 @@ pub struct Ledger {
     store: Arc<dyn Store>,
     /// Held during a write. It keeps one that failed, to be made again as it was.
     unfinished: Mutex<Option<Write>>,
-    error: parking_lot::Mutex<Option<StoreError>>,
 }
 
 struct Write {
@@ -64,7 +57,7 @@ struct Write {
 impl Ledger {
     /// Budgets know what was spent once this resolves.
     pub async fn open(board: Arc<Board>, store: Arc<dyn Store>) -> Result<Arc<Self>, StoreError> {
-        let ledger = Self { board, store, unfinished: Mutex::default(), error: Default::default() };
+        let ledger = Self { board, store, unfinished: Mutex::default() };
         ledger.settle(Purpose::Opening).await?;
         Ok(Arc::new(ledger))
     }
@@ -89,7 +82,7 @@ impl Ledger {
 
     /// Why the latest write failed, if it did.
     pub fn store_error(&self) -> Option<StoreError> {
-        self.error.lock().clone()
+        self.board.counter.error.lock().clone()
     }
 
     /// With every attempt that has ended.
@@ -112,14 +105,14 @@ impl Ledger {
             result = self.finish(&mut unfinished).await;
         }
         let counter = &self.board.counter;
-        match (counter.is_failing.swap(result.is_err(), Relaxed), &result) {
+        let before = std::mem::replace(&mut *counter.error.lock(), result.clone().err());
+        match (before.is_some(), &result) {
             (false, Err(error)) => {
                 tracing::error!("spend cannot be stored, so budgets hold from memory: {error}")
             }
             (true, Ok(())) => tracing::info!("spend is stored again"),
             _ => {}
         }
-        *self.error.lock() = result.clone().err();
         counter.answered.notify_waiters();
         result
     }

@@ -108,6 +108,7 @@ impl Pipelines {
             Ending::Unaffordable(Shortfall { lack, why, retry_after }) => {
                 let is_its_own_fault = lack == Lack::Budget;
                 stage.parking.could_not_pay(!is_its_own_fault, self.clock.now());
+                // A look at the gate notes when the stage parked.
                 pipeline.gate(stage);
                 moving.event.error = Some(why);
                 let wait = if has_sent || is_its_own_fault { ASKS_RARELY } else { ASKS_OFTEN };

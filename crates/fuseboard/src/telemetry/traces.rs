@@ -13,7 +13,7 @@ use opentelemetry::{
 };
 use opentelemetry_http::{HttpClient, HttpError};
 use opentelemetry_otlp::{
-    ExporterBuildError, Protocol, WithExportConfig, WithHttpConfig, WithTonicConfig,
+    Protocol, WithExportConfig, WithHttpConfig, WithTonicConfig,
     tonic_types::transport::ClientTlsConfig,
 };
 use opentelemetry_sdk::{
@@ -137,36 +137,22 @@ fn otlp_variable(name: &str) -> Option<String> {
 
 fn otlp(endpoint: &str) -> anyhow::Result<opentelemetry_otlp::SpanExporter> {
     let builder = opentelemetry_otlp::SpanExporter::builder();
+    let over_http = |protocol| {
+        let client = OnRuntime::to(endpoint)?;
+        anyhow::Ok(builder.clone().with_http().with_protocol(protocol).with_http_client(client))
+    };
     let built = match otlp_variable("PROTOCOL").as_deref() {
         Some("grpc") if endpoint.starts_with("http:") => builder.with_tonic().build(),
         Some("grpc") => {
             builder.with_tonic().with_tls_config(ClientTlsConfig::new().with_native_roots()).build()
         }
-        None | Some("http/protobuf") => over_http(endpoint, Protocol::HttpBinary)?,
-        Some("http/json") => over_http(endpoint, Protocol::HttpJson)?,
+        None | Some("http/protobuf") => over_http(Protocol::HttpBinary)?.build(),
+        Some("http/json") => over_http(Protocol::HttpJson)?.build(),
         Some(_) => bail!("OTEL_EXPORTER_OTLP_PROTOCOL must be http/protobuf, http/json or grpc"),
     };
     built.map_err(|error| {
         anyhow!("the OTEL_* variables: {}", error.to_string().replace(endpoint, "..."))
     })
-}
-
-fn over_http(
-    endpoint: &str,
-    protocol: Protocol,
-) -> anyhow::Result<Result<opentelemetry_otlp::SpanExporter, ExporterBuildError>> {
-    if !(endpoint.starts_with("http://") || endpoint.starts_with("https://")) {
-        bail!("OTEL_EXPORTER_OTLP_ENDPOINT must start with http:// or https://");
-    }
-    let timeout = otlp_variable("TIMEOUT").and_then(|millis| millis.parse().ok());
-    let patience = timeout.map_or(USUAL_TIMEOUT, Duration::from_millis);
-    let client =
-        OnRuntime { outbound: Outbound::to(endpoint)?, runtime: Handle::current(), patience };
-    Ok(opentelemetry_otlp::SpanExporter::builder()
-        .with_http()
-        .with_protocol(protocol)
-        .with_http_client(client)
-        .build())
 }
 
 fn resource() -> Resource {
@@ -185,6 +171,17 @@ struct OnRuntime {
     outbound: Outbound,
     runtime: Handle,
     patience: Duration,
+}
+
+impl OnRuntime {
+    fn to(endpoint: &str) -> anyhow::Result<Self> {
+        if !(endpoint.starts_with("http://") || endpoint.starts_with("https://")) {
+            bail!("OTEL_EXPORTER_OTLP_ENDPOINT must start with http:// or https://");
+        }
+        let timeout = otlp_variable("TIMEOUT").and_then(|millis| millis.parse().ok());
+        let patience = timeout.map_or(USUAL_TIMEOUT, Duration::from_millis);
+        Ok(Self { outbound: Outbound::to(endpoint)?, runtime: Handle::current(), patience })
+    }
 }
 
 #[async_trait::async_trait]
