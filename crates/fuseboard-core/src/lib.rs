@@ -8,6 +8,8 @@
 pub mod breaker;
 pub mod bulkhead;
 mod clock;
+#[cfg(feature = "redis")]
+pub mod fleet;
 #[cfg(feature = "tokio")]
 pub mod policy;
 pub mod retry;

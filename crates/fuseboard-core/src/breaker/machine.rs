@@ -34,15 +34,18 @@ const UNREAD_CHANGES: usize = 64;
 /// ```
 #[derive(Clone, Debug)]
 pub struct Machine {
-    config: Config,
-    phase: Phase,
+    pub(super) config: Config,
+    pub(super) phase: Phase,
     generation: u64,
     tally: Tally,
     changes: VecDeque<Change>,
+    /// Set if it is a copy of a fleet's breaker.
+    #[cfg(feature = "redis")]
+    pub(super) journal: Option<Box<super::copy::Journal>>,
 }
 
 #[derive(Clone, Debug)]
-enum Phase {
+pub(super) enum Phase {
     Closed,
     Open { since: Instant },
     HalfOpen(Probes),
@@ -50,11 +53,13 @@ enum Phase {
 }
 
 #[derive(Clone, Debug, Default)]
-struct Probes {
+pub(super) struct Probes {
     /// When each probe without a result began.
-    running: Vec<Instant>,
-    passed: u64,
-    slow: u64,
+    pub(super) running: Vec<Instant>,
+    /// Those that a fleet's other members are running.
+    pub(super) elsewhere: u64,
+    pub(super) passed: u64,
+    pub(super) slow: u64,
 }
 
 /// Proof that a [`Machine`] admitted a call. Hand it back to [`Machine::finish`].
@@ -90,7 +95,15 @@ impl Machine {
     pub fn new(config: Config) -> Result<Self, InvalidSetting> {
         let config = config.resolve()?;
         let tally = Tally::new(&config);
-        Ok(Self { config, phase: Phase::Closed, generation: 0, tally, changes: VecDeque::new() })
+        Ok(Self {
+            config,
+            phase: Phase::Closed,
+            generation: 0,
+            tally,
+            changes: VecDeque::new(),
+            #[cfg(feature = "redis")]
+            journal: None,
+        })
     }
 
     /// The state, after any change that time has brought.
@@ -162,6 +175,10 @@ impl Machine {
             (Role::Call, Phase::Closed, 0, Outcome::Success | Outcome::Failure)
             | (Role::PassedProbe, Phase::Closed, 1, Outcome::Failure) => {
                 let failed = outcome == Outcome::Failure;
+                #[cfg(feature = "redis")]
+                if let Some(journal) = self.journal.as_mut().filter(|_| self.config.has_rules()) {
+                    journal.result(failed, self.config.is_slow(took), now);
+                }
                 if let Some(cause) = self.tally.add(&self.config, failed, took, now) {
                     self.open(cause, now);
                 }
@@ -207,24 +224,37 @@ impl Machine {
         if let Some(index) = probes.running.iter().position(|&start| Some(start) == began) {
             probes.running.swap_remove(index);
         }
+        #[cfg(feature = "redis")]
+        if let Some(journal) = &mut self.journal {
+            journal.is_urgent = true;
+            if outcome == Outcome::Success {
+                journal.result(false, self.config.is_slow(took), now);
+            }
+        }
         match outcome {
             Outcome::Neutral => {}
             Outcome::Failure => self.open(Cause::ProbeFailed, now),
             Outcome::Success => {
                 probes.passed += 1;
                 probes.slow += u64::from(self.config.is_slow(took));
-                if probes.passed >= self.config.probes.into() {
-                    match self.config.too_slow(probes.slow, probes.passed) {
-                        Some(cause) => self.open(cause, now),
-                        None => self.enter(Phase::Closed, Cause::ProbesSucceeded, now),
-                    }
-                }
+                self.judge_probes(now);
+            }
+        }
+    }
+
+    pub(super) fn judge_probes(&mut self, now: Instant) {
+        if let Phase::HalfOpen(probes) = &self.phase
+            && probes.passed >= self.config.probes.into()
+        {
+            match self.config.too_slow(probes.slow, probes.passed) {
+                Some(cause) => self.open(cause, now),
+                None => self.enter(Phase::Closed, Cause::ProbesSucceeded, now),
             }
         }
     }
 
     /// Makes the changes that were due by `now`, each dated when it was due.
-    fn catch_up(&mut self, now: Instant) {
+    pub(super) fn catch_up(&mut self, now: Instant) {
         let due = |start: Instant, after| start.checked_add(after).filter(|&at| at <= now);
         if let Phase::HalfOpen(probes) = &self.phase
             && let Some(&oldest) = probes.running.iter().min()
@@ -239,15 +269,23 @@ impl Machine {
         }
     }
 
-    fn open(&mut self, cause: Cause, at: Instant) {
+    pub(super) fn open(&mut self, cause: Cause, at: Instant) {
         self.enter(Phase::Open { since: at }, cause, at);
     }
 
-    fn enter(&mut self, phase: Phase, cause: Cause, at: Instant) {
+    pub(super) fn enter(&mut self, phase: Phase, cause: Cause, at: Instant) {
         if self.changes.len() == UNREAD_CHANGES {
             self.changes.pop_front();
         }
         self.changes.push_back(Change { from: self.phase.state(), to: phase.state(), cause, at });
+        #[cfg(feature = "redis")]
+        if let Some(journal) = &mut self.journal {
+            journal.change(phase.state(), cause, at);
+        }
+        self.begin(phase);
+    }
+
+    pub(super) fn begin(&mut self, phase: Phase) {
         self.phase = phase;
         self.generation += 1;
         self.tally.clear();
@@ -255,7 +293,7 @@ impl Machine {
 }
 
 impl Phase {
-    fn state(&self) -> State {
+    pub(super) fn state(&self) -> State {
         match self {
             Self::Closed => State::Closed,
             Self::Open { .. } => State::Open,
@@ -267,6 +305,6 @@ impl Phase {
 
 impl Probes {
     fn taken(&self) -> u64 {
-        self.passed + self.running.len() as u64
+        self.passed + self.elsewhere + self.running.len() as u64
     }
 }

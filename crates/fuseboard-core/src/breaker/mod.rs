@@ -22,12 +22,18 @@
 //! ```
 
 mod config;
+#[cfg(feature = "redis")]
+mod copy;
 mod machine;
+#[cfg(feature = "redis")]
+mod member;
 mod rules;
 mod shared;
 mod state;
 
 pub use config::Config;
+#[cfg(feature = "redis")]
+pub(crate) use copy::{Report, Standing, View};
 pub use machine::{Machine, Ticket};
 #[cfg(feature = "tokio")]
 pub(crate) use shared::Listener;

@@ -32,20 +32,34 @@ impl Tally {
     ) -> Option<Cause> {
         self.streak = if failed { self.streak + 1 } else { 0 };
         let entry = [1, failed.into(), config.is_slow(took).into()];
-        let [calls, failures, slow] = self.window.add(entry, now);
-        if config.consecutive_failures.is_some_and(|limit| self.streak >= limit.into()) {
-            Some(Cause::ConsecutiveFailures { failures: self.streak })
-        } else if calls < config.min_calls.into() {
-            None
-        } else if config.failure_rate.is_some_and(|rate| rate.is_reached_by(failures, calls)) {
-            Some(Cause::FailureRate { failures, calls })
-        } else {
-            config.too_slow(slow, calls)
-        }
+        config.rule_met_by(self.streak, self.window.add(entry, now))
     }
 }
 
 impl Config {
+    pub(super) fn rule_met_by(
+        &self,
+        streak: u64,
+        [calls, failures, slow]: [u64; 3],
+    ) -> Option<Cause> {
+        if self.consecutive_failures.is_some_and(|limit| streak >= limit.into()) {
+            Some(Cause::ConsecutiveFailures { failures: streak })
+        } else if calls < self.min_calls.into() {
+            None
+        } else if self.failure_rate.is_some_and(|rate| rate.is_reached_by(failures, calls)) {
+            Some(Cause::FailureRate { failures, calls })
+        } else {
+            self.too_slow(slow, calls)
+        }
+    }
+
+    #[cfg(feature = "redis")]
+    pub(super) fn has_rules(&self) -> bool {
+        self.consecutive_failures.is_some()
+            || self.failure_rate.is_some()
+            || self.slow_call.is_some()
+    }
+
     pub(super) fn is_slow(&self, took: Duration) -> bool {
         self.slow_call.is_some_and(|threshold| took >= threshold)
     }

@@ -24,8 +24,10 @@ struct Shared {
     opened: tokio::sync::Notify,
 }
 
-struct Locked {
-    machine: Machine,
+pub(super) struct Locked {
+    pub(super) machine: Machine,
+    #[cfg(feature = "redis")]
+    pub(super) member: Option<super::member::Member>,
     /// Some thread is running the listener, and will deliver any further change as well.
     announcing: bool,
 }
@@ -57,7 +59,12 @@ impl Breaker {
         listener: impl Fn(&Change) + Send + Sync + 'static,
     ) -> Result<Self, InvalidSetting> {
         Ok(Self(Arc::new(Shared {
-            locked: Mutex::new(Locked { machine: Machine::new(config)?, announcing: false }),
+            locked: Mutex::new(Locked {
+                machine: Machine::new(config)?,
+                announcing: false,
+                #[cfg(feature = "redis")]
+                member: None,
+            }),
             listener: Box::new(listener),
             #[cfg(feature = "tokio")]
             opened: tokio::sync::Notify::new(),
@@ -122,9 +129,17 @@ impl Breaker {
     }
 
     fn with<T>(&self, step: impl FnOnce(&mut Machine, Instant) -> T) -> T {
+        self.with_all(|locked, now| step(&mut locked.machine, now))
+    }
+
+    pub(super) fn with_all<T>(&self, step: impl FnOnce(&mut Locked, Instant) -> T) -> T {
         let now = clock::now();
         let mut locked = self.0.locked.lock();
-        let result = step(&mut locked.machine, now);
+        let result = step(&mut locked, now);
+        #[cfg(feature = "redis")]
+        if locked.machine.journal.as_mut().is_some_and(|it| std::mem::take(&mut it.is_urgent)) {
+            locked.member.iter().for_each(|member| member.bell.notify_one());
+        }
         while !locked.announcing
             && let Some(change) = locked.machine.poll_change()
         {

@@ -118,6 +118,8 @@ pub enum Cause {
     ProbesSucceeded,
     /// Someone tripped, forced or reset it.
     Manual,
+    /// A shared breaker took its fleet's state, after a time out of touch.
+    Fleet,
 }
 
 impl fmt::Display for Cause {
@@ -134,6 +136,7 @@ impl fmt::Display for Cause {
             Self::ProbeTimedOut => f.write_str("a probe never ended"),
             Self::ProbesSucceeded => f.write_str("every probe succeeded"),
             Self::Manual => f.write_str("a person asked"),
+            Self::Fleet => f.write_str("the rest of the fleet has it so"),
         }
     }
 }

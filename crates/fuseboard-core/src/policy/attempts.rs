@@ -85,6 +85,11 @@ impl<'a> Attempts<'a> {
                 shared.breaker.acquire()
             }?;
             if let Some(slot) = slot.take().or_else(|| shared.bulkhead.try_acquire()) {
+                #[cfg(feature = "redis")]
+                if permit.is_probe() && !Box::pin(shared.breaker.confirm_probe()).await {
+                    shared.breaker.check_closed()?;
+                    continue;
+                }
                 if self.made == 0 {
                     shared.retries.lock().record_call(clock::now());
                 }

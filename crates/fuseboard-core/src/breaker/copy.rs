@@ -1,0 +1,191 @@
+//! A machine as one member's copy of a fleet's breaker: what it reports, and what it takes over.
+//!
+//! The copy runs as any machine does. Each change that it makes is offered to the fleet, on condition
+//! that the fleet has made none meanwhile; if it has, the copy gives way. A person's change has no
+//! condition. The rules run here alone, on the copy's own results and on the fleet's totals.
+
+use super::{
+    Cause, State,
+    machine::{Machine, Phase},
+};
+use crate::window::Extent;
+use std::{
+    collections::VecDeque,
+    time::{Duration, Instant},
+};
+
+const MOST_RUNS: usize = 1000;
+
+/// What the fleet has not been told yet.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Journal {
+    /// The fleet's, as of the last answer.
+    generation: Option<u64>,
+    change: Option<(State, Cause, Instant)>,
+    /// That change has missed an exchange.
+    is_late: bool,
+    /// Since the latest change, each with the time of its last.
+    results: VecDeque<(Run, Instant)>,
+    /// Probes that the fleet takes to be running here.
+    slots: usize,
+    /// Whether something is here that should not wait for the next batch.
+    pub(super) is_urgent: bool,
+}
+
+/// Like results in a row.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Run {
+    pub(crate) calls: u64,
+    pub(crate) failed: bool,
+    pub(crate) slow: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Standing {
+    /// Never half-open: each member works that out from the age.
+    pub(crate) state: State,
+    pub(crate) cause: Cause,
+    pub(crate) age: Duration,
+}
+
+pub(crate) struct Report {
+    pub(crate) generation: Option<u64>,
+    pub(crate) change: Option<Standing>,
+    pub(crate) is_late: bool,
+    /// Each with its age.
+    pub(crate) results: Vec<(Run, Duration)>,
+    /// The probe slots that it holds or wants, and how many there are.
+    pub(crate) slots: usize,
+    pub(crate) probes: u32,
+    pub(crate) extent: Extent,
+}
+
+/// The fleet's answer to a report.
+pub(crate) struct View {
+    /// Whether the report was taken.
+    pub(crate) in_step: bool,
+    pub(crate) generation: u64,
+    pub(crate) standing: Standing,
+    /// The longest that the report's results made it.
+    pub(crate) streak: u64,
+    /// Calls, failures and slow calls: of the window, or while open, of the probes that passed.
+    pub(crate) totals: [u64; 3],
+    /// Probe slots, held by this member and by others.
+    pub(crate) granted: u64,
+    pub(crate) elsewhere: u64,
+}
+
+impl Journal {
+    pub(super) fn result(&mut self, failed: bool, slow: bool, now: Instant) {
+        self.is_urgent |= failed;
+        match self.results.back_mut() {
+            Some((run, at)) if (run.failed, run.slow) == (failed, slow) => {
+                (run.calls, *at) = (run.calls + 1, now);
+            }
+            _ => {
+                self.results.drain(..self.results.len().saturating_sub(MOST_RUNS - 1));
+                self.results.push_back((Run { calls: 1, failed, slow }, now));
+            }
+        }
+    }
+
+    pub(super) fn change(&mut self, state: State, cause: Cause, at: Instant) {
+        if state != State::HalfOpen {
+            (self.change, self.is_urgent) = (Some((state, cause, at)), true);
+            self.results.clear();
+        }
+    }
+}
+
+impl Machine {
+    /// `None` if there is nothing to tell, unless it is wanted `anyway`.
+    pub(super) fn report(&mut self, anyway: bool, now: Instant) -> Option<Report> {
+        self.catch_up(now);
+        let slots =
+            if let Phase::HalfOpen(probes) = &self.phase { probes.running.len() } else { 0 };
+        let journal = self.journal.as_mut()?;
+        if !anyway
+            && journal.change.is_none()
+            && journal.results.is_empty()
+            && journal.slots == slots
+        {
+            return None;
+        }
+        journal.slots = slots;
+        let age = |at| now.saturating_duration_since(at);
+        let change = journal.change.take();
+        Some(Report {
+            generation: journal.generation,
+            change: change.map(|(state, cause, at)| Standing { state, cause, age: age(at) }),
+            is_late: std::mem::take(&mut journal.is_late),
+            results: journal.results.drain(..).map(|(run, at)| (run, age(at))).collect(),
+            slots,
+            probes: self.config.probes,
+            extent: self.config.extent,
+        })
+    }
+
+    /// A report got no answer. Its results are dropped, since they may have been counted.
+    pub(super) fn unanswered(&mut self, report: &Report, sent: Instant) {
+        if let Phase::HalfOpen(probes) = &mut self.phase {
+            probes.elsewhere = 0;
+        }
+        if let Some((journal, Standing { state, cause, age })) =
+            self.journal.as_mut().zip(report.change)
+        {
+            journal.change.get_or_insert((state, cause, sent.checked_sub(age).unwrap_or(sent)));
+            journal.is_late = true;
+        }
+    }
+
+    pub(super) fn adopt(&mut self, report: &Report, view: &View, now: Instant) {
+        let Some(mut journal) = self.journal.take() else { return };
+        let has_joined = journal.generation.replace(view.generation).is_some();
+        let is_personal = matches!(journal.change, Some((_, Cause::Manual, _)));
+        if !view.in_step && !is_personal {
+            // With no journal, the fleet's change is not taken for one of ours.
+            self.take_over(view.standing, has_joined, now);
+            *journal = Journal { generation: journal.generation, ..Journal::default() };
+        }
+        let unreported = journal.results.iter().fold([0, 0], |[calls, slow], (run, _)| {
+            [calls + run.calls, slow + run.calls * u64::from(run.slow)]
+        });
+        let has_changed = journal.change.is_some();
+        self.journal = Some(journal);
+        self.catch_up(now);
+        match &mut self.phase {
+            _ if has_changed => {}
+            Phase::Closed if view.in_step && !report.results.is_empty() => {
+                if let Some(cause) = self.config.rule_met_by(view.streak, view.totals) {
+                    self.open(cause, now);
+                }
+            }
+            Phase::HalfOpen(probes) => {
+                probes.passed = view.totals[0] + unreported[0];
+                probes.slow = view.totals[2] + unreported[1];
+                probes.elsewhere = view.elsewhere;
+                self.judge_probes(now);
+            }
+            _ => {}
+        }
+    }
+
+    fn take_over(
+        &mut self,
+        Standing { state, cause, age }: Standing,
+        has_joined: bool,
+        now: Instant,
+    ) {
+        let since = now.checked_sub(age).unwrap_or(now);
+        let (phase, at) = match state {
+            State::Closed => (Phase::Closed, now),
+            State::ForcedOpen => (Phase::ForcedOpen, since),
+            State::Open | State::HalfOpen => (Phase::Open { since }, since),
+        };
+        if self.phase.state() != state {
+            self.enter(phase, cause, at);
+        } else if has_joined || state != State::Closed {
+            self.begin(phase);
+        }
+    }
+}

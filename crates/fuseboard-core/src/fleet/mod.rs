@@ -1,0 +1,162 @@
+//! Breakers that many processes share through Redis: boards, servers, and functions that live for
+//! one call. Failures add up, one trip opens all, and they send `probes` probes between them.
+//!
+//! Each process decides from its own copy, so a call never waits for Redis, except for a would-be
+//! probe, which waits 50 ms at most. Without Redis the copies go on as plain breakers.
+//!
+//! ```no_run
+//! use fuseboard_core::{Policy, fleet::Fleet};
+//!
+//! # async fn query() -> Result<u32, std::io::Error> { Ok(0) }
+//! # async fn handler() -> Result<(), Box<dyn std::error::Error>> {
+//! let policy = Policy::builder().build()?;
+//! let fleet = Fleet::new("redis://127.0.0.1:6379", [("orders-db", &policy)])?;
+//! let rows = fleet.during(policy.call(query).run()).await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod error;
+#[doc(hidden)]
+#[allow(missing_debug_implementations)]
+pub mod link;
+mod wire;
+
+pub use error::Error;
+
+use crate::{Policy, breaker::Breaker};
+use link::{Address, Link};
+use parking_lot::Mutex;
+use std::{collections::BTreeMap, convert::Infallible, fmt, sync::Arc, time::Duration};
+use tokio::{
+    sync::Notify,
+    time::{Instant, timeout},
+};
+
+/// Failures and changes of state go at once, and successes this often.
+const BATCH: Duration = Duration::from_millis(250);
+/// In case a message was missed, and to renew the leases on probe slots.
+pub(crate) const POLL: Duration = Duration::from_secs(1);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(1);
+
+/// This process's place among those that use one Redis and one prefix.
+pub struct Fleet {
+    link: Link,
+    /// Marks this process's probe slots.
+    member: String,
+    breakers: Arc<BTreeMap<String, Breaker>>,
+    bell: Arc<Notify>,
+    /// Held during an exchange, so that results arrive in order.
+    turn: tokio::sync::Mutex<()>,
+    error: Mutex<Option<Error>>,
+}
+
+impl Fleet {
+    /// Shares each policy's breaker under a name; a board's go by the names of its upstreams. A policy
+    /// belongs to one fleet, and those that share a name should have the same breaker settings.
+    ///
+    /// `url` is `redis://[USER:PASSWORD@]HOST[:PORT][/DB][?prefix=NAME]`, or `rediss://` for TLS.
+    /// Nothing is connected yet.
+    pub fn new<'a>(
+        url: &str,
+        policies: impl IntoIterator<Item = (&'a str, &'a Policy)>,
+    ) -> Result<Self, Error> {
+        let (address, bell) = (Address::parse(url)?, Arc::new(Notify::new()));
+        let breakers = policies.into_iter().map(|(name, policy)| {
+            policy.breaker().share(bell.clone());
+            (name.to_owned(), policy.breaker().clone())
+        });
+        let breakers = Arc::new(breakers.collect::<BTreeMap<_, _>>());
+        let known = breakers.clone();
+        let hear = move |name: &[u8]| {
+            known.get(&*String::from_utf8_lossy(name)).into_iter().for_each(Breaker::look_soon);
+        };
+        let listener = (address.channel(wire::CHANNEL), Arc::new(hear) as link::Hear);
+        Ok(Self {
+            link: Link::new(address, Some(listener)),
+            member: format!("{:016x}", fastrand::u64(..)),
+            breakers,
+            bell,
+            turn: Default::default(),
+            error: Mutex::default(),
+        })
+    }
+
+    /// Learns the fleet's state, keeps in step with it while `work` runs, and reports the last results
+    /// before it returns, so the process may then end. Wrap one call in it, or a server's whole life.
+    ///
+    /// `work` runs whether or not Redis answers. One that hangs adds up to 3 s at the start.
+    pub async fn during<T>(&self, work: impl Future<Output = T>) -> T {
+        let was_in_touch = self.error().is_none();
+        // A process that was frozen finds out only by using it that its connection has gone.
+        if self.sync().await.is_err() && was_in_touch {
+            let _ = self.sync().await;
+        }
+        let mut keeping = std::pin::pin!(self.keep());
+        let value = tokio::select! {
+            value = work => value,
+            never = &mut keeping => match never {},
+        };
+        if self.error().is_none() {
+            // `keeping` may be in the middle of an exchange.
+            tokio::select! {
+                _ = self.exchange(false) => {}
+                never = keeping => match never {},
+            }
+        }
+        value
+    }
+
+    /// Reports what has happened here, and learns what has happened elsewhere.
+    pub async fn sync(&self) -> Result<(), Error> {
+        self.exchange(true).await
+    }
+
+    /// Why the breakers run by themselves at the moment, if they do.
+    pub fn error(&self) -> Option<Error> {
+        self.error.lock().clone()
+    }
+
+    async fn keep(&self) -> Infallible {
+        let mut polled = Instant::now();
+        loop {
+            let _ = timeout(BATCH, self.bell.notified()).await;
+            let is_poll = polled.elapsed() >= POLL;
+            if is_poll {
+                polled = Instant::now();
+            }
+            let _ = self.exchange(is_poll || self.error().is_some()).await;
+        }
+    }
+
+    async fn exchange(&self, with_all: bool) -> Result<(), Error> {
+        let _turn = self.turn.lock().await;
+        let sent = self.breakers.iter().filter_map(|(name, it)| Some((name, it.report(with_all)?)));
+        let sent: Vec<_> = sent.collect();
+        if sent.is_empty() && !with_all {
+            return Ok(());
+        }
+        let mut script = self.link.prepare(&wire::SCRIPT);
+        script.arg(self.link.address.channel(wire::CHANNEL)).arg(&self.member);
+        sent.iter().for_each(|(name, it)| wire::write(&mut script, name, &it.report));
+        let answered = async {
+            self.link.reach().await?;
+            let began = Instant::now();
+            let rows: Vec<wire::Row> = self.link.run(&script, REPLY_TIMEOUT).await?;
+            Ok((rows, began.elapsed()))
+        };
+        let answered: Result<_, Error> = answered.await;
+        *self.error.lock() = answered.as_ref().err().cloned();
+        let (rows, took) = answered?;
+        sent.into_iter()
+            .zip(rows)
+            .for_each(|((_, sent), row)| sent.answered(wire::read(row), took));
+        Ok(())
+    }
+}
+
+impl fmt::Debug for Fleet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fleet").field("breakers", &self.breakers).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,82 @@
+//! Reports and views as `breaker.lua` takes and gives them. The words here are part of the format.
+
+use crate::{
+    breaker::{Cause, Report, Standing, State, View},
+    window::Extent,
+};
+use redis::{Script, ScriptInvocation};
+use std::{sync::LazyLock, time::Duration};
+
+pub(super) const CHANNEL: &str = "breakers";
+
+pub(super) static SCRIPT: LazyLock<Script> =
+    LazyLock::new(|| Script::new(include_str!("breaker.lua")));
+
+/// The state and its cause, and then the numbers of a [`View`].
+pub(super) type Row = (String, String, [u64; 9]);
+
+pub(super) fn write(script: &mut ScriptInvocation, name: &str, report: &Report) {
+    let Report { generation, change, is_late, results, slots, probes, extent } = report;
+    script.arg(name).arg(generation.map(|it| it.to_string()).unwrap_or_default());
+    match change {
+        Some(Standing { state, cause, age }) => {
+            script.arg(state.as_str()).arg(words_of(*cause)).arg(millis(*age))
+        }
+        None => script.arg("").arg("").arg(0),
+    };
+    let (calls, length) = match *extent {
+        Extent::Last(calls) => (calls, 0),
+        Extent::Time(length) => (0, millis(length).max(1)),
+    };
+    script.arg(is_late).arg(slots).arg(probes).arg(calls).arg(length).arg(results.len());
+    for (run, age) in results {
+        script.arg(run.calls).arg(run.failed).arg(run.slow).arg(millis(*age));
+    }
+}
+
+pub(super) fn read((state, cause, numbers): Row) -> View {
+    let [in_step, generation, age, streak, calls, failures, slow, granted, elsewhere] = numbers;
+    let state = State::ALL.iter().find(|it| it.as_str() == state).map_or(State::Closed, |it| *it);
+    View {
+        in_step: in_step == 1,
+        generation,
+        standing: Standing { state, cause: cause_of(&cause), age: Duration::from_millis(age) },
+        streak,
+        totals: [calls, failures, slow],
+        granted,
+        elsewhere,
+    }
+}
+
+fn millis(duration: Duration) -> u64 {
+    duration.as_millis().try_into().unwrap_or(u64::MAX)
+}
+
+fn words_of(cause: Cause) -> String {
+    match cause {
+        Cause::ConsecutiveFailures { failures } => format!("streak {failures}"),
+        Cause::FailureRate { failures, calls } => format!("rate {failures} {calls}"),
+        Cause::SlowRate { slow, calls } => format!("slow {slow} {calls}"),
+        Cause::ProbeFailed => "probe_failed".into(),
+        Cause::ProbeTimedOut => "probe_timed_out".into(),
+        Cause::ProbesSucceeded => "probes_succeeded".into(),
+        Cause::Manual => "manual".into(),
+        Cause::PauseOver | Cause::Fleet => String::new(),
+    }
+}
+
+fn cause_of(text: &str) -> Cause {
+    let mut words = text.split(' ');
+    let kind = words.next().unwrap_or_default();
+    let mut number = || words.next().and_then(|it| it.parse().ok()).unwrap_or_default();
+    match kind {
+        "streak" => Cause::ConsecutiveFailures { failures: number() },
+        "rate" => Cause::FailureRate { failures: number(), calls: number() },
+        "slow" => Cause::SlowRate { slow: number(), calls: number() },
+        "probe_failed" => Cause::ProbeFailed,
+        "probe_timed_out" => Cause::ProbeTimedOut,
+        "probes_succeeded" => Cause::ProbesSucceeded,
+        "manual" => Cause::Manual,
+        _ => Cause::Fleet,
+    }
+}
