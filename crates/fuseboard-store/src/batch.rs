@@ -9,7 +9,7 @@ pub struct Batch {
     pub charges: Vec<(String, Cost)>,
     pub moves: Vec<Move>,
     pub accept: Vec<NewEvent>,
-    /// No event is accepted that would take the unfinished ones' sizes past this.
+    /// No unfinished event is accepted that would take the unfinished ones' sizes past this.
     pub max_backlog: i64,
     pub claims: Vec<Claim>,
     pub forget: Vec<Forget>,
@@ -62,6 +62,20 @@ pub struct Forget {
 pub enum Switch {
     Paused(String),
     ForcedOpen(String),
+}
+
+impl Switch {
+    /// Its kind and its name, as the stores write them.
+    pub(crate) fn words(&self) -> [&str; 2] {
+        match self {
+            Self::Paused(name) => ["paused", name],
+            Self::ForcedOpen(name) => ["forced_open", name],
+        }
+    }
+
+    pub(crate) fn named(kind: &str, name: String) -> Self {
+        if kind == "paused" { Self::Paused(name) } else { Self::ForcedOpen(name) }
+    }
 }
 
 /// One entry for each of the batch's.

@@ -28,6 +28,15 @@ impl State {
     pub const ALL: [Self; 5] =
         [Self::Waiting, Self::Running, Self::Done, Self::Dead, Self::Discarded];
 
+    /// As the stores write it.
+    pub(crate) fn as_str(self) -> &'static str {
+        ["waiting", "running", "done", "dead", "discarded"][self as usize]
+    }
+
+    pub(crate) fn named(word: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|state| state.as_str() == word)
+    }
+
     pub fn is_unfinished(self) -> bool {
         matches!(self, Self::Waiting | Self::Running)
     }

@@ -6,6 +6,8 @@
 //! - Every change of an event raises its version, and a move that names an older one is ignored. So a
 //!   claim's version is its lease, and a move is safe to repeat. Only a move that leaves an event
 //!   running keeps the version, and with it the lease.
+//! - A batch that fails may have been applied all the same. The store then takes its charges and claims
+//!   back with the next one.
 //! - Bodies are kept apart from the events that change, and are read only when asked for.
 #![doc(hidden)]
 
@@ -13,14 +15,18 @@ mod batch;
 mod embedded;
 mod event;
 mod money;
+mod peers;
 mod query;
+mod redis;
 mod spend;
 
 pub use batch::{Accepted, Applied, Batch, Claim, Claimed, Forget, Move, NewEvent, Switch};
 pub use embedded::{Embedded, OpenError};
 pub use event::{Bodies, Body, Event, Lane, Millis, Queue, State};
 pub use money::{Cost, Usd};
+pub use peers::{Bell, Echo, LEASE, Peers, Pulse};
 pub use query::{Count, Filter, Group, Scan};
+pub use redis::Redis;
 pub use spend::{Draw, Drawn, Settlement, Spender, Tally};
 
 use std::{ops::Range, pin::Pin, sync::Arc};
@@ -52,7 +58,8 @@ pub trait Store: Send + Sync {
     /// The switches that are on.
     fn switches(&self) -> Reply<'_, Vec<Switch>>;
 
-    /// On disk before it answers, with one entry for each draw.
+    /// On disk before it answers, with one entry for each draw. One that failed is to be made again,
+    /// as the same `Arc`, before any other.
     fn settle(&self, settlement: Arc<Settlement>) -> Reply<'_, Vec<Drawn>>;
 
     /// In the hours that begin within `period`.
@@ -62,4 +69,9 @@ pub trait Store: Send + Sync {
     fn note(&self, name: &str) -> Reply<'_, Option<String>>;
 
     fn set_note(&self, name: &str, text: String) -> Reply<'_, ()>;
+
+    /// The other boards, if the store is one that boards share.
+    fn peers(&self) -> Option<&dyn Peers> {
+        None
+    }
 }

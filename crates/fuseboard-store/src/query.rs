@@ -17,7 +17,7 @@ pub struct Filter {
 pub enum Scan {
     /// In order of arrival, after this position.
     Matching { filter: Filter, after: i64 },
-    /// In order of due time and position, after this pair.
+    /// In order of due time and position, after this pair. Running events are in no lane.
     Lane { queue: Queue, state: State, lane: Lane, after: (Millis, i64) },
     /// A pipeline's unfinished events whose age began by `before`, the oldest first.
     Oldest { pipeline: String, before: Millis },

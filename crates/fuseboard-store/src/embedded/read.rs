@@ -106,7 +106,7 @@ fn condition(filter: &Filter) -> (String, Vec<Value>) {
     let (mut terms, mut values) = (vec!["true".to_owned()], Vec::<String>::new());
     if !filter.states.is_empty() {
         terms.push(format!("state IN ({})", vec!["?"; filter.states.len()].join(", ")));
-        values.extend(filter.states.iter().map(|&state| rows::state_word(state).into()));
+        values.extend(filter.states.iter().map(|&state| state.as_str().into()));
     }
     for (column, wanted) in
         [("pipeline", &filter.pipeline), ("stage", &filter.stage), ("reason", &filter.reason)]

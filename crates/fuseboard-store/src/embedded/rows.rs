@@ -62,41 +62,18 @@ pub fn body(row: &Row) -> rusqlite::Result<Body> {
     })
 }
 
-pub fn state_word(state: State) -> &'static str {
-    match state {
-        State::Waiting => "waiting",
-        State::Running => "running",
-        State::Done => "done",
-        State::Dead => "dead",
-        State::Discarded => "discarded",
-    }
-}
-
 impl ToSql for State {
     fn to_sql(&self, target: Assign<'_>) -> rusqlite::Result<()> {
-        state_word(*self).to_sql(target)
+        self.as_str().to_sql(target)
     }
 }
 
 impl FromSql for State {
     fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
-        let word = value.as_str()?;
-        Self::ALL
-            .into_iter()
-            .find(|&state| state_word(state) == word)
-            .ok_or(FromSqlError::InvalidType)
-    }
-}
-
-pub fn switch_words(switch: &Switch) -> [&str; 2] {
-    match switch {
-        Switch::Paused(name) => ["paused", name],
-        Switch::ForcedOpen(name) => ["forced_open", name],
+        Self::named(value.as_str()?).ok_or(FromSqlError::InvalidType)
     }
 }
 
 pub fn switch(row: &Row) -> rusqlite::Result<Switch> {
-    let kind =
-        if row.get_ref(0)?.as_str()? == "paused" { Switch::Paused } else { Switch::ForcedOpen };
-    Ok(kind(row.get(1)?))
+    Ok(Switch::named(row.get_ref(0)?.as_str()?, row.get(1)?))
 }

@@ -48,7 +48,7 @@ pub fn apply(connection: &mut Connection, batch: &Batch, owner: i64) -> Result<A
         } else {
             "DELETE FROM switches WHERE kind = ? AND name = ?"
         };
-        writer.run(sql, rows::switch_words(switch))?;
+        writer.run(sql, switch.words())?;
     }
     if !batch.forget.is_empty() {
         writer.release_space()?;
@@ -140,10 +140,12 @@ impl Writer<'_> {
         if let Some(earlier) = one(self.db, sql, params![key, id], |row| row.get(0))? {
             return Ok(Accepted::Repeat(earlier));
         }
-        if *size > *room {
-            return Ok(Accepted::BacklogFull);
+        if state.is_unfinished() {
+            if *size > *room {
+                return Ok(Accepted::BacklogFull);
+            }
+            *room -= size;
         }
-        *room -= size;
         let meta = serde_json::json!(meta).to_string();
         self.run(
             "INSERT INTO events (version, id, key, pipeline, stage, state, lane, due, since, size, reason, error, meta, input, record)

@@ -1,0 +1,76 @@
+-- Comes before each of the store's scripts. docs/store.md has the format.
+
+local FORMAT = 1
+local P = KEYS[1]
+local board, may_reap, lease, channel, taken = ARGV[1], ARGV[2] == '1', tonumber(ARGV[3]), ARGV[4], 4
+
+local format = tonumber(redis.call('HGET', P .. 'store', 'format')) or FORMAT
+if format > FORMAT then
+  return redis.error_reply('NEWER a newer Fuseboard wrote this store (format ' .. format ..
+    '; this one reads up to ' .. FORMAT .. '), so it was left untouched')
+end
+
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+-- A lease that ended by then is gone. One that was given up ends at 0.
+local gone_by = may_reap and now or 0
+
+local function take() taken = taken + 1; return ARGV[taken] end
+local function number() return tonumber(take()) end
+local function list()
+  local items = {}
+  for index = 1, number() do items[index] = take() end
+  return items
+end
+
+local function is_gone(other)
+  return other ~= board and (tonumber(redis.call('ZSCORE', P .. 'boards', other)) or 0) <= gone_by
+end
+
+local function renew()
+  redis.call('HSETNX', P .. 'store', 'format', FORMAT)
+  redis.call('ZADD', P .. 'boards', now + lease, board)
+end
+
+-- A full Redis refuses a script only if its first write could take memory. After this one, none is refused.
+local function go_on_when_full() redis.call('HDEL', P .. 'store', '') end
+
+local function padded(count) return string.format('%015.0f', count) end
+local function lane_key(queue, state, lane) return P .. 'lane:' .. state .. ':' .. lane .. ':' .. queue end
+local function index_key(queue, state) return P .. 'in:' .. state .. ':' .. queue end
+-- An entry of a lane is its due time, its position and its id.
+local function due_of(entry) return tonumber(entry:sub(1, 15)) end
+local function id_of(entry) return entry:sub(31) end
+local function due_by(time) return '(' .. padded(time + 1) end
+
+-- As rows.rs reads it.
+local function row(id)
+  local fields = redis.call('HMGET', P .. 'event:' .. id, 'position', 'version', 'queue', 'state', 'lane', 'due',
+    'since', 'size', 'input', 'reason', 'error', 'meta', 'record', 'cost')
+  if not fields[1] then return false end
+  fields[15] = id
+  return fields
+end
+
+-- Sums pass what a Lua number holds exactly, so they travel as digits and are added in two parts.
+local BILLION, MOST_BILLIONS = 1e9, 4e9
+
+local function split(digits) return tonumber(digits:sub(1, -10)) or 0, tonumber(digits:sub(-9)) end
+
+-- With a sign of -1 it is the difference. The result stays between zero and Usd::MAX.
+local function sum(first, second, sign)
+  local high, low = split(first)
+  local other_high, other_low = split(second)
+  low = low + (sign or 1) * other_low
+  high, low = high + (sign or 1) * other_high + math.floor(low / BILLION), low % BILLION
+  if high < 0 then return '0' elseif high >= MOST_BILLIONS then high, low = MOST_BILLIONS, 0 end
+  return high == 0 and string.format('%.0f', low) or string.format('%.0f%09.0f', high, low)
+end
+
+-- Adds to a field that holds numbers with spaces between them.
+local function add_to(key, field, amounts, sign)
+  local next_held, sums = (redis.call('HGET', key, field) or ''):gmatch('%d+'), {}
+  for amount in amounts:gmatch('%d+') do sums[#sums + 1] = sum(next_held() or '0', amount, sign) end
+  redis.call('HSET', key, field, table.concat(sums, ' '))
+end
+

@@ -1,0 +1,55 @@
+-- One pulse, as pulse.rs sends it.
+
+local SERVED_FOR = 5 * 60 * 1000
+local DAY = 24 * 3600 * 1000
+local MOST_MAIL = 1000
+
+go_on_when_full()
+renew()
+local in_touch_for, signs_since = number(), take()
+
+for _, queue in ipairs(list()) do redis.call('ZADD', P .. 'served', now, queue) end
+-- Only a board that was there to see it knows that nobody has served a queue.
+if in_touch_for >= SERVED_FOR then redis.call('ZREMRANGEBYSCORE', P .. 'served', '-inf', now - SERVED_FOR) end
+
+for _ = 1, number() do
+  local box = P .. 'mail:' .. take()
+  redis.call('RPUSH', box, take())
+  redis.call('LTRIM', box, -MOST_MAIL, -1)
+end
+
+local held, mail = {}, {}
+for _, duty in ipairs(list()) do
+  local holder = redis.call('HGET', P .. 'duties', duty)
+  if not holder or is_gone(holder) then
+    holder = board
+    redis.call('HSET', P .. 'duties', duty, board)
+  end
+  if holder == board then
+    held[#held + 1] = duty
+    for _, text in ipairs(redis.call('LRANGE', P .. 'mail:' .. duty, 0, -1)) do mail[#mail + 1] = {duty, text} end
+    redis.call('DEL', P .. 'mail:' .. duty)
+  end
+end
+
+for _, name in ipairs(redis.call('ZRANGEBYSCORE', P .. 'sign-times', '-inf', now - DAY, 'LIMIT', 0, 100)) do
+  redis.call('ZREM', P .. 'sign-times', name)
+  redis.call('HDEL', P .. 'signs', name)
+end
+local signs = redis.call('ZRANGEBYSCORE', P .. 'sign-times', signs_since, '+inf')
+for index, name in ipairs(signs) do signs[index] = {name, redis.call('HGET', P .. 'signs', name)} end
+for _ = 1, number() do
+  local name = take()
+  redis.call('HSET', P .. 'signs', name, take())
+  redis.call('ZADD', P .. 'sign-times', now, name)
+end
+
+-- A board that is gone is remembered for a day, in case it was only cut off.
+for _, other in ipairs(redis.call('ZRANGEBYSCORE', P .. 'boards', '-inf', now - DAY, 'LIMIT', 0, 100)) do
+  if is_gone(other) and redis.call('EXISTS', P .. 'running:' .. other) == 0 then
+    redis.call('ZREM', P .. 'boards', other)
+    redis.call('DEL', P .. 'board:' .. other)
+  end
+end
+
+return {now, redis.call('ZCOUNT', P .. 'boards', '(' .. now, '+inf'), held, mail, signs}

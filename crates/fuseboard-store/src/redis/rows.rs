@@ -1,0 +1,124 @@
+//! The store's types as Redis holds them. The words here are part of the format.
+
+use crate::{Bodies, Body, Cost, Event, Millis, Queue, State, StoreError, Switch, Usd};
+use bytes::Bytes;
+use redis::ScriptInvocation;
+
+/// As `row` in the prelude gives it.
+pub type Row = [String; 15];
+
+/// Names hold no control characters.
+pub fn queue_name(Queue { pipeline, stage }: &Queue) -> String {
+    format!("{pipeline}\t{stage}")
+}
+
+pub fn queue(name: &str) -> Queue {
+    let (pipeline, stage) = name.split_once('\t').unwrap_or_default();
+    Queue { pipeline: pipeline.into(), stage: stage.into() }
+}
+
+/// A lane's entries hold times of 15 digits.
+pub fn bounded(time: Millis) -> Millis {
+    time.clamp(-1, 999_999_999_999_998)
+}
+
+/// As `take_event` in `apply.lua` takes it.
+pub fn write_event(script: &mut ScriptInvocation, event: &Event, bodies: &Bodies) {
+    let Event { id, queue, state, lane, due, since, size, reason, error, input, record, .. } =
+        event;
+    script.arg((
+        id,
+        queue_name(queue),
+        state.as_str(),
+        u32::from(*lane),
+        bounded(*due).max(0),
+        since,
+    ));
+    let [reason, error] = [reason, error].map(|text| text.as_deref().unwrap_or_default());
+    script.arg((size, input, reason, error, record, 2 * bodies.len()));
+    for (name, Body { bytes, content_type, content_encoding }) in bodies {
+        let [kind, encoding] =
+            [content_type, content_encoding].map(|it| it.as_deref().unwrap_or_default().as_bytes());
+        script.arg(name).arg([kind, encoding, bytes].join(&b'\n'));
+    }
+}
+
+pub fn events(rows: Vec<Row>) -> Result<Vec<Event>, StoreError> {
+    rows.into_iter().map(event).collect()
+}
+
+pub fn event(row: Row) -> Result<Event, StoreError> {
+    let [
+        position,
+        version,
+        queue_name,
+        state,
+        lane,
+        due,
+        since,
+        size,
+        input,
+        reason,
+        error,
+        meta,
+        record,
+        cost,
+        id,
+    ] = row;
+    let damaged = StoreError(format!("the event {id} is damaged"));
+    let read = || {
+        Some(Event {
+            id,
+            position: position.parse().ok()?,
+            version: version.parse().ok()?,
+            cost: self::cost(numbers(&cost)),
+            queue: queue(&queue_name),
+            state: State::named(&state)?,
+            lane: lane.parse().ok()?,
+            due: due.parse().ok()?,
+            since: since.parse().ok()?,
+            size: size.parse().ok()?,
+            reason: unless_empty(reason),
+            error: unless_empty(error),
+            meta: serde_json::from_str(&meta).ok()?,
+            input,
+            record,
+        })
+    };
+    read().ok_or(damaged)
+}
+
+pub fn unless_empty(text: String) -> Option<String> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+/// Its type, its encoding and its bytes, with a line break between them.
+pub fn body(stored: Vec<u8>) -> Body {
+    let stored = Bytes::from(stored);
+    let mut parts = stored.splitn(3, |&byte| byte == b'\n');
+    let mut text = || unless_empty(String::from_utf8_lossy(parts.next()?).into());
+    let (content_type, content_encoding) = (text(), text());
+    Body {
+        bytes: stored.slice_ref(parts.next().unwrap_or_default()),
+        content_type,
+        content_encoding,
+    }
+}
+
+pub fn numbers<const N: usize>(text: &str) -> [u64; N] {
+    let mut words = text.split(' ');
+    std::array::from_fn(|_| words.next().and_then(|word| word.parse().ok()).unwrap_or_default())
+}
+
+pub fn cost_text(Cost { usd, estimated, unpriced }: &Cost) -> String {
+    format!("{} {} {unpriced}", usd.nanos(), estimated.nanos())
+}
+
+pub fn cost([usd, estimated, unpriced]: [u64; 3]) -> Cost {
+    Cost { usd: Usd::from_nanos(usd), estimated: Usd::from_nanos(estimated), unpriced }
+}
+
+pub fn switch(text: &str) -> Switch {
+    let (kind, name) = text.split_once('\t').unwrap_or_default();
+    Switch::named(kind, name.into())
+}

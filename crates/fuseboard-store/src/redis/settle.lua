@@ -1,0 +1,72 @@
+-- One settlement, as spend.rs sends it. One that comes again adds no spend, and one that comes after a
+-- later one does nothing.
+
+local own_key = P .. 'board:' .. board
+local settlement, hour, forget_before = number(), take(), take()
+local last = tonumber(redis.call('HGET', own_key, 'settlement')) or 0
+if settlement < last then return redis.error_reply('STALE a later settlement has come first') end
+go_on_when_full()
+local has_written = false
+
+local function add(hour, spender, tally, usd)
+  local agent = cjson.decode(spender)[1]
+  redis.call('ZADD', P .. 'hours', hour, hour)
+  add_to(P .. 'spend:' .. hour, spender, tally)
+  add_to(P .. 'costs:' .. hour, agent, usd)
+  local period = redis.call('HMGET', P .. 'budget:' .. agent, 'since', 'until')
+  if period[1] and tonumber(period[1]) <= tonumber(hour) and tonumber(hour) < tonumber(period[2]) then
+    add_to(P .. 'budget:' .. agent, 'spent', usd)
+  end
+  has_written = true
+end
+
+local function spent_in(agent, since, ends)
+  local kept = redis.call('HMGET', P .. 'budget:' .. agent, 'since', 'until', 'spent')
+  if kept[1] == since and kept[2] == ends then return kept[3] end
+  local spent = '0'
+  for _, hour in ipairs(redis.call('ZRANGEBYSCORE', P .. 'hours', since, '(' .. ends)) do
+    spent = sum(spent, redis.call('HGET', P .. 'costs:' .. hour, agent) or '0')
+  end
+  redis.call('HSET', P .. 'budget:' .. agent, 'since', since, 'until', ends, 'spent', spent)
+  return spent
+end
+
+local function draw()
+  local agent, nobody, since, ends, limit, wanted = take(), take(), take(), take(), take(), take()
+  local key, own, elsewhere, abandoned = P .. 'grants:' .. agent, '0', '0', '0'
+  local grants = redis.call('HGETALL', key)
+  for index = 1, #grants, 2 do
+    local holder, usd, drawn_in = grants[index], grants[index + 1]:match('(%d+) (%S+)')
+    if holder == board then
+      own = usd
+    elseif is_gone(holder) then
+      add(drawn_in, nobody, '0 0 0 0 0 0 ' .. usd .. ' ' .. usd .. ' 0', usd)
+      redis.call('HDEL', key, holder)
+      abandoned = sum(abandoned, usd)
+    else
+      elsewhere = sum(elsewhere, usd)
+    end
+  end
+  local spent = spent_in(agent, since, ends)
+  local left = sum(sum(limit, spent, -1), elsewhere, -1)
+  local granted = sum(wanted, left, -1) == '0' and wanted or left
+  if granted ~= '0' then redis.call('HSET', key, board, granted .. ' ' .. hour) else redis.call('HDEL', key, board) end
+  has_written = has_written or granted ~= '0' or own ~= '0'
+  return {spent, granted, abandoned}
+end
+
+for _ = 1, number() do
+  local hour, spender, tally, usd = take(), take(), take(), take()
+  if settlement > last then add(hour, spender, tally, usd) end
+end
+local drawn = {}
+for index = 1, number() do drawn[index] = draw() end
+for _, old in ipairs(redis.call('ZRANGEBYSCORE', P .. 'hours', '-inf', '(' .. forget_before, 'LIMIT', 0, 100)) do
+  redis.call('UNLINK', P .. 'spend:' .. old, P .. 'costs:' .. old)
+  redis.call('ZREM', P .. 'hours', old)
+end
+if has_written then
+  renew()
+  redis.call('HSET', own_key, 'settlement', settlement)
+end
+return drawn

@@ -1,0 +1,71 @@
+//! Spend by the hour, and grants.
+
+use super::{QUICK, Redis, SETTLE, rows};
+use crate::{Draw, Drawn, Millis, Settlement, Spender, StoreError, Tally, Usd};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
+
+const HOURS_A_READ: usize = 24;
+
+/// A settlement keeps its number when it is made again, so that Redis counts it once.
+#[derive(Default)]
+pub struct Settlements {
+    number: u64,
+    unheard: Option<Arc<Settlement>>,
+}
+
+impl Redis {
+    pub(super) async fn settle_once(&self, it: Arc<Settlement>) -> Result<Vec<Drawn>, StoreError> {
+        let mut settlements = self.settlements.lock().await;
+        if !settlements.unheard.replace(it.clone()).is_some_and(|last| Arc::ptr_eq(&last, &it)) {
+            settlements.number += 1;
+        }
+        let mut script = self.script(&SETTLE);
+        script.arg((settlements.number, it.hour, it.forget_before, it.spend.len()));
+        for (hour, spender, tally) in &it.spend {
+            script.arg((hour, spender_text(spender), tally_text(tally), tally.cost.usd.nanos()));
+        }
+        script.arg(it.draws.len());
+        for Draw { agent, period, limit, wanted } in &it.draws {
+            let nobody = spender_text(&Spender { agent: agent.clone(), ..Spender::default() });
+            script.arg((agent, nobody, period.start, period.end, limit.nanos(), wanted.nanos()));
+        }
+        let drawn: Vec<[u64; 3]> = self.quick.run(&script, QUICK).await?;
+        settlements.unheard = None;
+        let amounts = drawn.into_iter().map(|nanos| nanos.map(Usd::from_nanos));
+        Ok(amounts.map(|[spent, granted, abandoned]| Drawn { spent, granted, abandoned }).collect())
+    }
+
+    pub(super) async fn spend_in(
+        &self,
+        period: Range<Millis>,
+    ) -> Result<Vec<(Spender, Tally)>, StoreError> {
+        let hours: Vec<Millis> = self.ask(("hours", period.start, period.end)).await?;
+        let mut sums = BTreeMap::<Spender, Tally>::new();
+        for hours in hours.chunks(HOURS_A_READ) {
+            let read: Vec<BTreeMap<String, String>> =
+                self.ask_bulk(("spend", hours.len(), hours)).await?;
+            for (who, numbers) in read.into_iter().flatten() {
+                let (agent, upstream, caller) = serde_json::from_str(&who).unwrap_or_default();
+                *sums.entry(Spender { agent, upstream, caller }).or_default() += tally(&numbers);
+            }
+        }
+        Ok(sums.into_iter().collect())
+    }
+}
+
+fn spender_text(Spender { agent, upstream, caller }: &Spender) -> String {
+    serde_json::json!([agent, upstream, caller]).to_string()
+}
+
+fn tally_text(
+    Tally { calls, input, output, cache_read, cache_write, reasoning, cost }: &Tally,
+) -> String {
+    let cost = rows::cost_text(cost);
+    format!("{calls} {input} {output} {cache_read} {cache_write} {reasoning} {cost}")
+}
+
+fn tally(text: &str) -> Tally {
+    let [calls, input, output, cache_read, cache_write, reasoning, cost @ ..] =
+        rows::numbers::<9>(text);
+    Tally { calls, input, output, cache_read, cache_write, reasoning, cost: rows::cost(cost) }
+}

@@ -1,0 +1,205 @@
+#![cfg(test)]
+
+#[path = "../../fuseboard-core/tests/support/redis.rs"]
+mod server;
+mod suite;
+
+use fuseboard_store::*;
+use server::{Cable, RedisServer};
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+use suite::{Place, accept, apply, new, queue};
+
+impl Place for RedisServer {
+    /// Once the leases of those opened before have run out.
+    fn open(&self) -> Box<dyn Store> {
+        for board in self.ask::<Vec<String>>("ZRANGE {fuseboard}:boards 0 -1") {
+            self.ask::<()>(&format!("ZADD {{fuseboard}}:boards 1 {board}"));
+        }
+        Box::new(at(&self.url()))
+    }
+}
+
+store_suite!(RedisServer);
+
+fn at(url: &str) -> Redis {
+    Redis::new(url).unwrap()
+}
+
+fn claim_all() -> Vec<Claim> {
+    vec![Claim {
+        queue: queue("s"),
+        lanes: vec![(0, 9)],
+        limit: 9,
+        now: 0,
+        spot: 0.0,
+        bodies: vec![],
+    }]
+}
+
+fn drawing(spent: u64, wanted: u64) -> Arc<Settlement> {
+    let cost = Cost { usd: Usd::from_nanos(spent), ..Cost::default() };
+    let spend = vec![(
+        0,
+        Spender { agent: "a".into(), ..Spender::default() },
+        Tally { cost, ..Tally::default() },
+    )];
+    let (limit, wanted) = (Usd::from_nanos(100), Usd::from_nanos(wanted));
+    let draws = vec![Draw { agent: "a".into(), period: 0..10, limit, wanted }];
+    Arc::new(Settlement { spend, draws, ..Settlement::default() })
+}
+
+async fn drawn(store: &Redis, settlement: Arc<Settlement>) -> (u64, u64) {
+    let drawn = store.settle(settlement).await.unwrap()[0];
+    (drawn.spent.nanos(), drawn.granted.nanos())
+}
+
+#[tokio::test]
+async fn a_batch_whose_answer_is_lost_charges_once_and_strands_no_claim() {
+    let server = RedisServer::default();
+    let cable = Cable::to(server.port);
+    let store = at(&cable.url());
+    accept(&store, vec![new("a", |_| {}), new("b", |_| {})]).await;
+    let event = Event { state: State::Dead, ..store.event("a").await.unwrap().unwrap() };
+    let cost = Cost { usd: Usd::from_nanos(7), ..Cost::default() };
+    let batch = || Batch {
+        charges: vec![("a".into(), cost)],
+        moves: vec![Move { event: event.clone(), put: Bodies::new(), keep: None }],
+        claims: claim_all(),
+        ..Batch::default()
+    };
+    cable.loses_an_answer.store(true, Relaxed);
+    assert!(store.apply(batch().into()).await.is_err());
+    assert_eq!(store.event("b").await.unwrap().unwrap().state, State::Running);
+    apply(&store, Batch::default()).await;
+    assert_eq!(store.event("b").await.unwrap().unwrap().state, State::Waiting);
+    cable.loses_an_answer.store(true, Relaxed);
+    assert!(store.apply(batch().into()).await.is_err());
+    assert_eq!(apply(&store, batch()).await.claimed[0].events.len(), 1);
+    assert_eq!(store.event("a").await.unwrap().unwrap().cost, cost);
+}
+
+#[tokio::test]
+async fn a_move_whose_answer_is_lost_is_told_as_made_once() {
+    let server = RedisServer::default();
+    let cable = Cable::to(server.port);
+    let store = at(&cable.url());
+    accept(&store, vec![new("a", |_| {})]).await;
+    let event = Event { state: State::Dead, ..store.event("a").await.unwrap().unwrap() };
+    let moves = vec![Move { event, put: Bodies::new(), keep: None }];
+    let batch = Arc::new(Batch { moves, ..Batch::default() });
+    cable.loses_an_answer.store(true, Relaxed);
+    assert!(store.apply(batch.clone()).await.is_err());
+    for expected in [true, false] {
+        assert_eq!(store.apply(batch.clone()).await.unwrap().moved, [expected]);
+    }
+}
+
+#[tokio::test]
+async fn boards_share_a_budget_and_a_settlement_made_again_counts_once() {
+    let server = RedisServer::default();
+    let cable = Cable::to(server.port);
+    let (first, second) = (at(&cable.url()), at(&server.url()));
+    assert_eq!(drawn(&first, drawing(10, 60)).await, (10, 60));
+    assert_eq!(drawn(&second, drawing(0, 60)).await, (10, 30));
+    let unheard = drawing(40, 5);
+    cable.loses_an_answer.store(true, Relaxed);
+    assert!(first.settle(unheard.clone()).await.is_err());
+    assert_eq!(drawn(&first, unheard).await, (50, 5));
+    assert_eq!(drawn(&second, drawing(0, 60)).await, (50, 45));
+}
+
+#[tokio::test]
+async fn a_living_board_keeps_its_events_and_its_duty_until_it_leaves() {
+    let server = RedisServer::default();
+    let (first, second) = (at(&server.url()), at(&server.url()));
+    let pulse = |text: &str| Pulse {
+        duties: vec!["d".into()],
+        mail: vec![("d".into(), text.into())],
+        ..Pulse::default()
+    };
+    assert_eq!(first.pulse(&pulse("1")).await.unwrap().duties, ["d"]);
+    accept(&first, vec![new("a", |_| {})]).await;
+    apply(&first, Batch { claims: claim_all(), ..Batch::default() }).await;
+    let echo = second.pulse(&pulse("2")).await.unwrap();
+    assert_eq!((echo.boards, echo.duties.len(), echo.mail.len()), (2, 0, 0));
+    assert_eq!(second.scan(Scan::Abandoned, 9).await.unwrap(), []);
+    first.leave().await.unwrap();
+    let echo = second.pulse(&pulse("3")).await.unwrap();
+    assert_eq!((echo.boards, echo.duties.len(), echo.mail.len()), (1, 1, 2));
+    assert_eq!(second.scan(Scan::Abandoned, 9).await.unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn a_board_that_was_away_gives_the_others_time_to_come_back() {
+    let mut server = RedisServer::default();
+    let (first, second) = (at(&server.url()), at(&server.url()));
+    accept(&first, vec![new("a", |_| {})]).await;
+    apply(&first, Batch { claims: claim_all(), ..Batch::default() }).await;
+    server.kill();
+    assert!(second.pulse(&Pulse::default()).await.is_err());
+    server.revive();
+    let newcomer = server.open();
+    while second.pulse(&Pulse::default()).await.is_err() {}
+    for (store, abandoned) in [(&second as &dyn Store, 0), (&*newcomer, 1)] {
+        assert_eq!(store.scan(Scan::Abandoned, 9).await.unwrap().len(), abandoned);
+    }
+}
+
+#[tokio::test]
+async fn prefixes_keep_fleets_apart() {
+    let server = RedisServer::default();
+    let [one, other] = ["one", "other"].map(|it| at(&format!("{}?prefix={it}", server.url())));
+    accept(&one, vec![new("a", |_| {})]).await;
+    assert_eq!(other.event("a").await.unwrap(), None);
+    assert!(server.ask::<Vec<String>>("KEYS *").iter().all(|key| key.starts_with("{one}:")));
+}
+
+#[tokio::test]
+async fn a_cluster_takes_it_through_a_node_that_has_another_slot() {
+    let nodes = [(); 2].map(|()| RedisServer::start("--cluster-enabled yes"));
+    nodes[1].ask::<()>("CLUSTER ADDSLOTSRANGE 0 16383");
+    nodes[0].ask::<()>(&format!("CLUSTER MEET 127.0.0.1 {}", nodes[1].port));
+    while !nodes.iter().all(|it| it.ask::<String>("CLUSTER INFO").contains("cluster_state:ok")) {
+        std::thread::sleep(std::time::Duration::from_millis(50));
+    }
+    let store = at(&nodes[0].url());
+    accept(&store, vec![new("a", |_| {})]).await;
+    let claimed = apply(&store, Batch { claims: claim_all(), ..Batch::default() }).await.claimed;
+    assert_eq!((claimed[0].events.len(), drawn(&store, drawing(1, 2)).await), (1, (1, 2)));
+    assert_eq!(store.pulse(&Pulse::default()).await.unwrap().boards, 1);
+}
+
+#[tokio::test]
+async fn a_full_redis_refuses_new_events_and_lets_the_rest_finish() {
+    let server = RedisServer::default();
+    let store = at(&server.url());
+    accept(&store, vec![new("a", |_| {})]).await;
+    server.ask::<()>("CONFIG SET maxmemory 1");
+    let batch = Batch { accept: vec![new("b", |_| {})], max_backlog: 99, ..Batch::default() };
+    assert!(store.apply(batch.into()).await.unwrap_err().0.contains("maxmemory"));
+    apply(&store, Batch { claims: claim_all(), ..Batch::default() }).await;
+    suite::change(&store, "a", |it| it.event.state = State::Done).await;
+    store.pulse(&Pulse::default()).await.unwrap();
+    assert_eq!(
+        store.counts().await.unwrap(),
+        [Count { queue: queue("s"), state: State::Done, events: 1 }]
+    );
+}
+
+#[tokio::test]
+async fn unsafe_settings_and_a_newer_format_are_found() {
+    let server = RedisServer::default();
+    let store = at(&server.url());
+    assert_eq!(store.inspect().await.unwrap(), [""; 0]);
+    server.ask::<()>("CONFIG SET appendfsync everysec maxmemory-policy allkeys-lru");
+    let risks = store.inspect().await.unwrap();
+    assert!(
+        risks[0].contains("appendfsync always") && risks[1].contains("allkeys-lru"),
+        "{risks:?}"
+    );
+    server.ask::<()>("HSET {fuseboard}:store format 99");
+    let error = store.inspect().await.unwrap_err();
+    assert!(error.is_lasting() && error.to_string().contains("format 99"), "{error}");
+    assert!(store.pulse(&Pulse::default()).await.is_err());
+    assert_eq!(server.ask::<usize>("DBSIZE"), 1);
+}
