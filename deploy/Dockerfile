@@ -5,7 +5,7 @@ COPY crates crates
 RUN cargo build --locked --release
 
 FROM debian:bookworm-slim
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates && rm -rf /var/lib/apt/lists/* \
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates libssl3 && rm -rf /var/lib/apt/lists/* \
     && useradd --system fuseboard && install -d -o fuseboard -m 700 /var/lib/fuseboard
 COPY --from=build /source/target/release/fuseboard /usr/local/bin/
 USER fuseboard

@@ -17,7 +17,8 @@ need_rust() {
     echo "Please install Rust from https://rustup.rs, then run this again." >&2
     exit 2
   fi
-  command -v cc >/dev/null || apt_install build-essential
+  command -v cc >/dev/null && command -v make >/dev/null || apt_install build-essential
+  pkg-config --exists openssl zlib 2>/dev/null || apt_install pkg-config libssl-dev zlib1g-dev
 }
 
 # need_python REQUIREMENTS: installs them into target/venv, and puts that first on PATH.

@@ -3,6 +3,7 @@
 
 use crate::{
     money::{Budget, Rates},
+    pipeline::Outlet,
     prompt::Prompting,
 };
 use bytes::Bytes;
@@ -10,7 +11,7 @@ use fuseboard_core::{Verdict, breaker, bulkhead, retry};
 use fuseboard_llm::Provider;
 use fuseboard_store::Usd;
 use http::{HeaderMap, Response, StatusCode, Uri};
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 pub struct Plan {
     pub upstreams: Vec<UpstreamPlan>,
@@ -23,6 +24,8 @@ pub struct Plan {
 pub enum Api {
     Http,
     Model(Provider),
+    /// Nothing is ever sent to it: it only lends permits.
+    None,
 }
 
 pub struct UpstreamPlan {
@@ -81,13 +84,17 @@ pub enum Static {
     Text(String),
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct PipelinePlan {
     pub name: String,
     /// At least one.
     pub stages: Vec<StagePlan>,
     /// The last stage is `to`: it delivers the result, and its own answer is not kept.
     pub delivers: bool,
+    /// A `to` that is no agent, with its input. It follows `stages`.
+    pub outlet: Option<(Arc<dyn Outlet>, Input)>,
+    /// Gets a copy of each dead letter.
+    pub dead_letters: Option<Arc<dyn Outlet>>,
     pub concurrency: usize,
     pub redrive: Option<Redrive>,
     pub max_age: Duration,
@@ -130,6 +137,8 @@ impl PipelinePlan {
             name,
             stages,
             delivers: false,
+            outlet: None,
+            dead_letters: None,
             concurrency: 32,
             redrive: Some(Redrive::DEFAULT),
             max_age,

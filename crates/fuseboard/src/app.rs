@@ -1,5 +1,8 @@
 use crate::{config::unknown, keys::Keys};
-use fuseboard_engine::{Board, Code, Error, money::Ledger, pipeline::Pipelines};
+use fuseboard_core::fleet::Fleet;
+use fuseboard_engine::{
+    Board, Code, Error, Membership, Permits, Upstream, money::Ledger, pipeline::Pipelines,
+};
 use fuseboard_store::StoreError;
 use std::sync::{Arc, atomic::AtomicBool};
 
@@ -8,6 +11,10 @@ pub struct App {
     pub board: Arc<Board>,
     pub pipelines: Arc<Pipelines>,
     pub ledger: Arc<Ledger>,
+    pub permits: Arc<Permits>,
+    pub membership: Membership,
+    /// The shared breakers, if the store is Redis.
+    pub fleet: Option<Fleet>,
     pub keys: Keys,
     pub max_body: usize,
     pub stopping: AtomicBool,
@@ -16,7 +23,15 @@ pub struct App {
 impl App {
     /// Why the store's latest write failed, if it did.
     pub fn store_error(&self) -> Option<StoreError> {
-        self.pipelines.store_error().or_else(|| self.ledger.store_error())
+        let cut_off = self.membership.boards().err();
+        cut_off.or_else(|| self.pipelines.store_error()).or_else(|| self.ledger.store_error())
+    }
+
+    pub fn upstream(&self, name: &str) -> Result<&Arc<Upstream>, Error> {
+        let upstreams = self.board.upstreams();
+        let names = || upstreams.iter().map(|upstream| upstream.name());
+        let found = upstreams.iter().find(|upstream| upstream.name() == name);
+        found.ok_or_else(|| Code::NotFound.with(unknown("upstream", name, names())))
     }
 
     pub fn require_pipeline(&self, name: &str) -> Result<(), Error> {

@@ -4,19 +4,25 @@ use crate::{
     admin,
     app::App,
     config::{Config, StorePlan},
-    gateway, listener,
+    gateway,
+    kafka::{self, Source, Topics},
+    listener, storage,
     telemetry::webhook,
 };
 use anyhow::Context;
+use fuseboard_core::fleet::Fleet;
 use fuseboard_engine::{
-    Board, Clock,
+    Board, Clock, Membership, Permits,
     alerts::Alerts,
     money::Ledger,
     pipeline::{Pipelines, Settings},
+    plan::PipelinePlan,
     trace::{Exporter, Tracer},
 };
-use fuseboard_store::{Embedded, OpenError};
-use futures_util::{FutureExt, future::BoxFuture};
+use futures_util::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
 use hyper::service::service_fn;
 use hyper_util::service::TowerToHyperService;
 use std::{
@@ -33,26 +39,23 @@ pub struct Server {
     admin: TcpListener,
     app: Arc<App>,
     alerts: Alerts,
+    sources: Vec<Source>,
     moving_events: BoxFuture<'static, ()>,
 }
 
 impl Server {
     pub async fn open(config: Config, exporter: Option<Arc<dyn Exporter>>) -> anyhow::Result<Self> {
-        let Config {
-            listen,
-            admin,
-            keys,
-            plan,
-            pipelines,
-            store,
-            max_backlog,
-            webhook,
-            breaker_open_for,
-            ..
-        } = config;
+        let Config { listen, admin, keys, plan, pipelines, store, max_backlog, webhook, .. } =
+            config;
         let max_body = plan.max_body;
         let board = Arc::new(Board::new(plan, Tracer { clock: Clock::system(), exporter })?);
-        let store = Arc::new(open_store(&store)?);
+        let fleet = match &store {
+            StorePlan::Redis(url) => {
+                Some(Fleet::new(url, board.upstreams().iter().map(|it| (it.name(), it.policy())))?)
+            }
+            _ => None,
+        };
+        let store = storage::open(&store).await?;
         let webhook = webhook
             .map(webhook::at)
             .transpose()
@@ -62,46 +65,73 @@ impl Server {
                 .with_context(|| format!("cannot listen on {address} (`{key}` in the config)"))
         };
         let (calls, admin) = (bind("listen", listen)?, bind("admin", admin)?);
-        let settings = Settings { pipelines, max_backlog, max_body };
+        let mut sources = Vec::new();
+        let pipelines = pipelines.into_iter().map(|(plan, topics)| {
+            let failure = format!("cannot set up Kafka for the pipeline {:?}", plan.name);
+            with_topics(plan, topics, &mut sources).context(failure)
+        });
+        let settings =
+            Settings { pipelines: pipelines.collect::<Result<_, _>>()?, max_backlog, max_body };
         let ledger = Ledger::open(board.clone(), store.clone())
             .await
             .context("cannot bring the store's spend up to date")?;
+        let permits = Permits::new(store.clone());
         let (pipelines, moving) = Pipelines::open(board.clone(), store, settings)
             .await
             .context("cannot read the store")?;
-        let alerts = Alerts::open(pipelines.clone(), webhook, breaker_open_for).await;
+        let alerts = Alerts::open(pipelines.clone(), webhook, config.breaker_open_for).await;
+        let membership = Membership::join(pipelines.clone(), &permits).await;
+        if let Some(fleet) = &fleet {
+            // The membership has logged a Redis that is away.
+            let _ = fleet.sync().await;
+        }
+        let stopping = false.into();
         let app =
-            Arc::new(App { board, pipelines, ledger, keys, max_body, stopping: false.into() });
-        let (calls_address, admin_address) = (calls.local_addr()?, admin.local_addr()?);
+            App { board, pipelines, ledger, permits, membership, fleet, keys, max_body, stopping };
         Ok(Self {
-            calls_address,
-            admin_address,
+            calls_address: calls.local_addr()?,
+            admin_address: admin.local_addr()?,
             calls,
             admin,
-            app,
+            app: Arc::new(app),
             alerts,
+            sources,
             moving_events: moving.boxed(),
         })
     }
 
     /// After `stop`, finishes the runs and then the calls in flight. The admin port answers until then.
     pub async fn run(self, stop: impl Future<Output = ()>) {
-        let Self { calls, admin, app, alerts, moving_events, .. } = self;
+        let Self { calls, admin, app, alerts, sources, moving_events, .. } = self;
+        let stop = stop.shared();
+        let reading = sources.into_iter().map(|source| source.read(&app.pipelines, stop.clone()));
         // The port for calls stays open meanwhile, since a stage's agent may itself call the board.
         let drained = async {
-            stop.await;
+            stop.clone().await;
             app.stopping.store(true, Ordering::Relaxed);
             app.pipelines.drain().await;
         };
         let served = app.clone();
         let serving = async {
             let gateway = service_fn(move |request| gateway::handle(served.clone(), request));
-            listener::serve(calls, gateway, drained).await;
+            tokio::join!(listener::serve(calls, gateway, drained), join_all(reading));
             app.ledger.close().await;
             alerts.close().await;
+            app.membership.leave().await;
+            if let Some(fleet) = &app.fleet {
+                let _ = fleet.sync().await;
+            }
+        };
+        let sharing_breakers = async {
+            match &app.fleet {
+                Some(fleet) => fleet.during(pending::<()>()).await,
+                None => pending().await,
+            }
         };
         tokio::select! {
             () = serving => {}
+            () = sharing_breakers => {}
+            () = app.membership.keep() => {}
             () = app.ledger.keep() => {}
             () = alerts.keep() => {}
             () = listener::serve(admin, TowerToHyperService::new(admin::routes(app.clone())), pending()) => {}
@@ -110,20 +140,15 @@ impl Server {
     }
 }
 
-fn open_store(plan: &StorePlan) -> anyhow::Result<Embedded> {
-    let (StorePlan::Folder(folder) | StorePlan::FolderIfPossible(folder)) = plan else {
-        return Ok(Embedded::in_memory()?);
-    };
-    match (Embedded::open(folder), plan) {
-        (Err(error), StorePlan::FolderIfPossible(_)) if !matches!(error, OpenError::Newer(_)) => {
-            tracing::warn!(
-                "spend and forced breakers will not outlast a restart: cannot open {}: {error}",
-                folder.display()
-            );
-            open_store(&StorePlan::Memory)
-        }
-        (opened, _) => {
-            opened.with_context(|| format!("cannot open the store {}", folder.display()))
-        }
+fn with_topics(
+    mut plan: PipelinePlan,
+    Topics { from, to, dead_letters }: Topics,
+    sources: &mut Vec<Source>,
+) -> anyhow::Result<PipelinePlan> {
+    sources.extend(from.map(|topic| Source::new(&plan.name, topic)).transpose()?);
+    if let Some((topic, input)) = to {
+        plan.outlet = Some((kafka::outlet(&topic)?, input));
     }
+    plan.dead_letters = dead_letters.as_ref().map(kafka::outlet).transpose()?;
+    Ok(plan)
 }

@@ -1,5 +1,6 @@
 //! Alerts. `watch` decides what to tell, once each; this module keeps its memory in the store and
-//! delivers in order, for as long as the webhook fails. Nothing here is on the call path.
+//! delivers in order, for as long as the webhook fails. Nothing here is on the call path. In a fleet,
+//! one board at a time does all this.
 
 mod alert;
 mod watch;
@@ -8,12 +9,14 @@ pub(crate) use watch::Deaths;
 
 use crate::{clock::millis, pipeline::Pipelines};
 use bytes::Bytes;
+use fuseboard_store::StoreError;
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use std::{sync::Arc, time::Duration};
 use tokio::{sync::Notify, time::sleep};
 use watch::Watch;
 
+pub(crate) const DUTY: &str = "alerts";
 const NOTE: &str = "alerts";
 const TICK: Duration = Duration::from_secs(1);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
@@ -32,8 +35,8 @@ pub struct Alerts {
     webhook: Option<Webhook>,
     breaker_open_for: Duration,
     watch: Mutex<Watch>,
-    /// What the store holds. Locked while that is replaced.
-    stored: tokio::sync::Mutex<Watch>,
+    /// What the store holds, if this board is the one to keep it. Locked while that is replaced.
+    stored: tokio::sync::Mutex<Option<Watch>>,
     queued: Notify,
 }
 
@@ -43,15 +46,59 @@ impl Alerts {
         webhook: Option<Webhook>,
         breaker_open_for: Duration,
     ) -> Self {
-        let note = pipelines.store.note(NOTE).await.unwrap_or_default();
+        if webhook.is_some() {
+            pipelines.duties.offer(DUTY);
+        }
+        let (watch, stored, queued) = Default::default();
+        let this = Self { pipelines, webhook, breaker_open_for, watch, stored, queued };
+        if !this.pipelines.is_in_fleet() && this.recall().await.is_err() {
+            *this.stored.lock().await = Some(Watch::default());
+        }
+        this
+    }
+
+    /// Never ends.
+    pub async fn keep(&self) {
+        if !self.takes_turns() {
+            return self.watch_and_tell().await;
+        }
+        let until_duty_is = async |held: bool| {
+            while self.pipelines.duties.holds(DUTY) != held {
+                sleep(TICK / 4).await;
+            }
+        };
+        loop {
+            until_duty_is(true).await;
+            if self.recall().await.is_ok() {
+                tracing::info!("this board sends the fleet's alerts");
+                tokio::select! {
+                    biased;
+                    () = until_duty_is(false) => {}
+                    () = self.watch_and_tell() => {}
+                }
+            }
+            *self.stored.lock().await = None;
+            self.pipelines.board.metrics.alerts_waiting.set(0);
+            sleep(TICK).await;
+        }
+    }
+
+    /// With no webhook, each board of a fleet watches for its own log, and stores nothing.
+    fn takes_turns(&self) -> bool {
+        self.pipelines.is_in_fleet() && self.webhook.is_some()
+    }
+
+    async fn recall(&self) -> Result<(), StoreError> {
+        let note = self.pipelines.store.note(NOTE).await?;
         let watch: Watch =
             note.and_then(|json| serde_json::from_str(&json).ok()).unwrap_or_default();
-        let (stored, queued) = (watch.clone().into(), Notify::new());
-        Self { pipelines, webhook, breaker_open_for, watch: watch.into(), stored, queued }
+        *self.watch.lock() = watch.clone();
+        *self.stored.lock().await = Some(watch);
+        Ok(())
     }
 
     /// Never ends. A store that hangs or fails holds up no alert.
-    pub async fn keep(&self) {
+    async fn watch_and_tell(&self) {
         let looking = async {
             loop {
                 self.look();
@@ -69,8 +116,10 @@ impl Alerts {
 
     /// What is still to be told goes to the store, for the next start.
     pub async fn close(&self) {
-        self.look();
-        self.save().await;
+        if self.stored.lock().await.is_some() {
+            self.look();
+            self.save().await;
+        }
     }
 
     fn look(&self) {
@@ -102,6 +151,7 @@ impl Alerts {
 
     async fn save(&self) {
         let mut stored = self.stored.lock().await;
+        let Some(stored) = stored.as_mut() else { return };
         let Some(changed) =
             Some(self.watch.lock()).filter(|it| **it != *stored).map(|it| it.clone())
         else {

@@ -68,6 +68,19 @@ impl Deaths {
         self.0.entry((event.queue.pipeline.clone(), reason.into())).or_insert_with(first).count +=
             1;
     }
+
+    /// For the board that tells of them.
+    pub(crate) fn take_as_mail(&mut self) -> Option<String> {
+        let groups: Vec<_> = std::mem::take(&mut self.0).into_iter().collect();
+        serde_json::to_string(&groups).ok().filter(|_| !groups.is_empty())
+    }
+
+    pub(crate) fn add_mail(&mut self, text: &str) {
+        for (group, dead) in serde_json::from_str::<Vec<(_, Dead)>>(text).unwrap_or_default() {
+            let count = dead.count;
+            self.0.entry(group).and_modify(|earlier| earlier.count += count).or_insert(dead);
+        }
+    }
 }
 
 impl Watch {

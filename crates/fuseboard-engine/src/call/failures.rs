@@ -2,7 +2,6 @@
 
 use crate::{Code, Error, Upstream, upstream::Fault};
 use bytes::Bytes;
-use fuseboard_core::{breaker::State, policy::Refusal};
 use http::Response;
 use std::{sync::Arc, time::Duration};
 
@@ -35,40 +34,13 @@ impl Failures {
         self.unsuitable.push(why);
     }
 
-    pub(super) fn refused(&mut self, upstream: &Arc<Upstream>, refusal: Refusal) -> Code {
-        match refusal {
-            Refusal::CircuitOpen(refused) => {
-                let why = match refused.state {
-                    State::ForcedOpen => "its breaker was opened by a person",
-                    State::HalfOpen => "its breaker is half-open, and waits for its probes",
-                    _ => "its breaker is open",
-                };
-                self.turned_away(upstream, Code::CircuitOpen, why, refused.retry_after)
-            }
-            Refusal::Throttled { retry_after, .. } => self.throttled(upstream, retry_after),
-            _ => {
-                self.turned_away(upstream, Code::Overloaded, "its bulkhead is full", Duration::ZERO)
-            }
-        }
-    }
-
-    pub(super) fn throttled(&mut self, upstream: &Arc<Upstream>, hint: Duration) -> Code {
-        self.turned_away(upstream, Code::Overloaded, "its rate limit asks for a pause", hint)
-    }
-
     pub(super) fn out_of_time(&mut self, upstream: &str, deadline: Duration) {
         self.deadline = Some(deadline_error(upstream, deadline));
     }
 
-    pub(super) fn turned_away(
-        &mut self,
-        upstream: &Arc<Upstream>,
-        code: Code,
-        why: &str,
-        retry_after: Duration,
-    ) -> Code {
-        let message = format!("{}: {why}", upstream.name());
-        self.own.push((upstream.clone(), Error { code, message, retry_after: Some(retry_after) }));
+    pub(super) fn turned_away(&mut self, upstream: &Arc<Upstream>, refusal: Error) -> Code {
+        let code = refusal.code;
+        self.own.push((upstream.clone(), refusal));
         code
     }
 

@@ -13,6 +13,7 @@ mod feed;
 mod last_resort;
 mod live;
 mod record;
+pub(crate) mod refusal;
 mod request;
 mod spans;
 mod trial;

@@ -7,11 +7,11 @@ use super::{
 use crate::{
     Agent, Upstream,
     metrics::Outcome,
-    money::{Bill, Payer, Purse},
+    money::{Bill, Payer, Purse, Shortfall},
     trace::{Context, Span},
     upstream::Fault,
 };
-use fuseboard_core::{Judgement, Verdict, breaker, policy::Attempt};
+use fuseboard_core::{Judgement, Verdict, policy::Attempt};
 use fuseboard_llm::Report;
 use fuseboard_store::Cost;
 use http::StatusCode;
@@ -138,6 +138,11 @@ impl AttemptRecord {
         }
     }
 
+    pub(super) async fn await_grant(&mut self) -> Result<(), Shortfall> {
+        let Some(bill) = &mut self.bill else { return Ok(()) };
+        bill.await_grant(self.call.agent()).await
+    }
+
     /// Until now it only held its money.
     pub(super) fn begin(&mut self, attempt: Attempt, call: &Call) {
         (self.began, self.attempt) = (Instant::now(), Some(attempt));
@@ -177,13 +182,8 @@ impl AttemptRecord {
             return;
         } else if verdict == Verdict::Success && !self.has_content {
             upstream.history.answered(self.began.elapsed());
-        } else if verdict == Verdict::Throttled || judgement.outcome() == breaker::Outcome::Failure
-        {
-            upstream.history.failed(format!("{verdict}: {what}"), trace);
         }
-        if verdict == Verdict::Success {
-            upstream.signs.served(self.began);
-        }
+        upstream.remember(judgement, self.began, what, Some(trace));
         // Payloads that hang all time out together, after the good ones sent with them are done. That
         // looks like a run of failures, but a later call that succeeded shows that it was no outage.
         let overtaken =

@@ -116,7 +116,7 @@ impl AttemptSpan {
             Api::Model(Provider::Azure) => ("azure.ai.openai", "chat"),
             Api::Model(Provider::Anthropic) => ("anthropic", "chat"),
             Api::Model(Provider::Gemini) => ("gcp.gemini", "generate_content"),
-            Api::Model(Provider::OpenAi) | Api::Http => ("openai", "chat"),
+            Api::Model(Provider::OpenAi) | Api::Http | Api::None => ("openai", "chat"),
         };
         let operation = match route {
             Route::Embeddings => "embeddings",

@@ -6,10 +6,11 @@ use super::{
     failures::Failures,
     last_resort::LastResort,
     record::{AttemptRecord, CallRecord},
+    refusal,
     trial::{Trial, fair_chance},
 };
 use crate::{
-    Agent, Code, Upstream,
+    Agent, Code, Error, Upstream,
     money::{Bill, Denial, Lack, Shortfall},
 };
 use bytes::Bytes;
@@ -120,6 +121,10 @@ impl<'a> Walk<'a, '_> {
         self.failures.unsuitable(why);
     }
 
+    fn turned_away(&mut self, upstream: &Arc<Upstream>, refusal: Error) {
+        self.record.passed_over(upstream, self.failures.turned_away(upstream, refusal).as_str());
+    }
+
     fn cannot_pay(&mut self, upstream: &Arc<Upstream>, denial: Denial) {
         let Denial::Short(mut short) = denial else {
             return self.pass_over(
@@ -129,13 +134,9 @@ impl<'a> Walk<'a, '_> {
         };
         // A queued call would be a new event, free of this one's limit.
         self.worth_waiting |= short.lack != Lack::Event;
-        let code = self.failures.turned_away(
-            upstream,
-            Code::BudgetExceeded,
-            &short.why,
-            short.retry_after,
-        );
-        self.record.passed_over(upstream, code.as_str());
+        let refusal =
+            refusal::because(upstream, Code::BudgetExceeded, &short.why, short.retry_after);
+        self.turned_away(upstream, refusal);
         self.trial
             .iter_mut()
             .filter(|_| short.lack == Lack::Event)
@@ -162,7 +163,7 @@ impl<'a> Walk<'a, '_> {
             && (hint >= self.time_left() || self.can_move_on(later, hint))
         {
             self.worth_waiting = true;
-            self.record.passed_over(upstream, self.failures.throttled(upstream, hint).as_str());
+            self.turned_away(upstream, refusal::throttled(upstream, hint));
             return ControlFlow::Continue(());
         }
         loop {
@@ -170,8 +171,7 @@ impl<'a> Walk<'a, '_> {
                 Ok(admitted) => admitted,
                 Err(refusal) => {
                     self.worth_waiting = true;
-                    self.record
-                        .passed_over(upstream, self.failures.refused(upstream, refusal).as_str());
+                    self.turned_away(upstream, refusal::of(upstream, refusal));
                     return ControlFlow::Continue(());
                 }
             };
@@ -184,8 +184,9 @@ impl<'a> Walk<'a, '_> {
             };
             let needs_grant = bill.as_ref().is_some_and(|bill| !bill.is_granted);
             let mut record = AttemptRecord::new(self.record.clone(), upstream.clone(), bill);
-            if let Some(account) = self.agent.account.as_ref().filter(|_| needs_grant) {
-                Box::pin(account.granted()).await;
+            if needs_grant && let Err(shortfall) = Box::pin(record.await_grant()).await {
+                self.cannot_pay(upstream, Denial::Short(shortfall));
+                return ControlFlow::Continue(());
             }
             if let Some(trial) = &mut self.trial
                 && !trial.begin(upstream).await

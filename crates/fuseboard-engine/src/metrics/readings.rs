@@ -76,7 +76,13 @@ impl Readings {
             self.gauge("events", &labels, "The events that are kept, by stage and state.")?;
         let help = "The age of the oldest unfinished event, or 0.";
         let oldest = self.gauge("oldest_event_age_seconds", &["pipeline"], help)?;
+        let help =
+            "0 while a pipeline's `from`, `to` or `dead_letters` topic is not working, else 1.";
+        let topic_up = self.gauge("topic_up", &["pipeline", "topic"], help)?;
         for pipeline in pipelines {
+            for (&topic, trouble) in &pipeline.topics {
+                topic_up.with_label_values(&[&*pipeline.name, topic]).set(trouble.is_none().into());
+            }
             oldest.with_label_values(&[&pipeline.name]).set(pipeline.oldest.as_secs_f64());
             for stage in &pipeline.stages {
                 for (state, count) in Shown::ALL.into_iter().zip(stage.events) {

@@ -1,15 +1,19 @@
 //! One agent's money, in memory.
 //!
 //! A budget that is enforced keeps two rules. What is spent and reserved stays within its limit. And
-//! nothing is sent until the store holds a grant for it, so that a crash cannot forget it.
+//! nothing is sent until the store holds a grant for it, so that neither a crash nor another board
+//! can forget it.
 
 use super::{Budget, Counter, Lack, Period, Shortfall, shortfall::WHILE_RESERVED};
+use crate::Clock;
 use fuseboard_store::{Draw, Drawn, Millis, Settlement, Spender, Tally, Usd};
 use parking_lot::Mutex;
 use std::{collections::BTreeMap, ops::Range, sync::Arc, time::Duration};
 
 /// A grant holds about this much of the future's spend.
 const RECENT: Millis = 1000;
+/// A few pulses.
+const SIGN_LASTS: Millis = 5000;
 
 pub(crate) struct Account {
     agent: String,
@@ -28,6 +32,8 @@ struct Books {
     spent: Usd,
     unstored: Usd,
     reserved: Usd,
+    /// The part of `reserved` that has been let go.
+    sent: Usd,
     /// How much of `unstored` and `reserved` together the store already accounts for.
     covered: Usd,
     /// What was spent in this stretch of `RECENT`, and in the one before.
@@ -35,6 +41,8 @@ struct Books {
     last_reserved: Usd,
     /// An upstream whose latest attempt did not fit in what the period has left.
     refusing: Option<usize>,
+    /// Until then, another board is taken to have such an upstream.
+    refusing_elsewhere: Millis,
 }
 
 #[derive(Clone, Debug)]
@@ -62,9 +70,20 @@ impl Account {
 
     pub(crate) fn status(&self, now: Millis) -> Option<BudgetStatus> {
         let budget = self.budget?;
-        let Books { period, spent, refusing, .. } = &*self.books_at(now);
-        let is_exceeded = refusing.is_some() || *spent >= budget.limit;
+        let Books { period, spent, refusing, refusing_elsewhere, .. } = &*self.books_at(now);
+        let is_exceeded = refusing.is_some() || now < *refusing_elsewhere || *spent >= budget.limit;
         Some(BudgetStatus { budget, period: period.clone(), spent: *spent, is_exceeded })
+    }
+
+    pub(crate) fn is_refusing(&self, now: Millis) -> bool {
+        self.books_at(now).refusing.is_some()
+    }
+
+    pub(crate) fn refused_elsewhere(&self, at: Millis, now: Millis) {
+        let mut books = self.books_at(now);
+        if books.period.contains(&at) {
+            books.refusing_elsewhere = books.period.end.min(at + SIGN_LASTS);
+        }
     }
 
     /// Answers whether a grant covers it already.
@@ -74,18 +93,53 @@ impl Account {
         worst: Usd,
         now: Millis,
     ) -> Result<bool, Shortfall> {
-        let Some(Budget { limit, per, enforce: true, .. }) =
-            self.budget.filter(|_| worst > Usd::ZERO)
-        else {
+        let Some(budget) = self.budget.filter(|it| it.enforce && worst > Usd::ZERO) else {
             return Ok(true);
         };
         let mut books = self.books_at(now);
         let Books { spent, reserved, .. } = *books;
-        if spent + reserved + worst <= limit {
-            (books.reserved, books.last_reserved) = (reserved + worst, worst);
-            books.refusing.take_if(|refused| *refused == upstream);
-            return Ok(books.is_covered());
+        if spent + reserved + worst > budget.limit {
+            let held = format!("calls in flight hold ${reserved}");
+            return Err(self.shortfall(&mut books, budget, (upstream, worst), &held, now));
         }
+        (books.reserved, books.last_reserved) = (reserved + worst, worst);
+        books.refusing.take_if(|refused| *refused == upstream);
+        Ok(books.let_go(worst))
+    }
+
+    /// For a reservation that no grant covered. A board by itself knows all that is spent, so it goes on
+    /// once the store has had its chance. One of a fleet does not.
+    pub(super) async fn await_grant(
+        &self,
+        upstream: usize,
+        worst: Usd,
+        clock: Clock,
+    ) -> Result<(), Shortfall> {
+        if self.counter.wait_until(|| self.books.lock().let_go(worst)).await {
+            return Ok(());
+        }
+        let (trouble, mut books) = (self.counter.trouble_in_fleet(), self.books_at(clock.now()));
+        match trouble.zip(self.budget) {
+            Some((why, budget)) => {
+                Err(self.shortfall(&mut books, budget, (upstream, worst), &why, clock.now()))
+            }
+            None => {
+                books.sent += worst;
+                Ok(())
+            }
+        }
+    }
+
+    /// `held` says where the money is, if it is not spent.
+    fn shortfall(
+        &self,
+        books: &mut Books,
+        Budget { limit, per, .. }: Budget,
+        (upstream, worst): (usize, Usd),
+        held: &str,
+        now: Millis,
+    ) -> Shortfall {
+        let spent = books.spent;
         let (agent, per) = (&self.agent, per.as_str());
         let period_left = Duration::from_millis(books.period.end.abs_diff(now));
         let stands = format!("but {agent:?} has spent ${spent} of its ${limit} for this {per}");
@@ -99,28 +153,22 @@ impl Account {
             books.refusing.get_or_insert(upstream);
             (Lack::Period, period_left, stands)
         } else {
-            (
-                Lack::Reserved,
-                WHILE_RESERVED,
-                format!("{stands}, and calls in flight hold ${reserved}"),
-            )
+            (Lack::Reserved, WHILE_RESERVED, format!("{stands}, and {held}"))
         };
-        Err(Shortfall { lack, retry_after, why: format!("the call may cost ${worst}, {because}") })
-    }
-
-    /// Resolves once a grant covers every reservation so far, or the store has had its chance.
-    pub(crate) async fn granted(&self) {
-        self.counter.wait_until(|| self.books.lock().is_covered()).await;
+        Shortfall { lack, retry_after, why: format!("the call may cost ${worst}, {because}") }
     }
 
     pub(super) fn settle(
         &self,
-        reserved: Usd,
+        (reserved, was_let_go): (Usd, bool),
         billed: Option<(usize, Option<Arc<str>>, Tally)>,
         now: Millis,
     ) {
         let mut books = self.books_at(now);
         books.reserved -= reserved;
+        if was_let_go {
+            books.sent -= reserved;
+        }
         if let Some((upstream, caller, tally)) = billed {
             *books
                 .tallies
@@ -174,7 +222,7 @@ impl Account {
             let (agent, usd) = (&self.agent, drawn.abandoned);
             tracing::warn!(
                 agent,
-                "${usd} counts as spent: it was held for calls when the board was killed"
+                "${usd} counts as spent: it was held for calls when a board was killed or cut off"
             );
         }
         books.unstored -= stored;
@@ -200,12 +248,22 @@ impl Account {
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Purpose {
-    Opening,
+    /// Also learns what has been spent elsewhere.
+    Looking,
     Routine,
     Closing,
 }
 
 impl Books {
+    /// Whether the grant has room for one more reservation to be sent. If so, it now counts as sent.
+    fn let_go(&mut self, worst: Usd) -> bool {
+        let fits = self.sent + worst + self.unstored <= self.covered;
+        if fits {
+            self.sent += worst;
+        }
+        fits
+    }
+
     fn is_covered(&self) -> bool {
         self.reserved == Usd::ZERO || self.reserved + self.unstored <= self.covered
     }

@@ -69,6 +69,14 @@ impl Bill {
         Ok(Some(bill))
     }
 
+    pub(crate) async fn await_grant(&mut self, agent: &Agent) -> Result<(), Shortfall> {
+        if let Some(account) = &agent.account {
+            account.await_grant(self.upstream, self.worst, agent.tracer.clock).await?;
+        }
+        self.is_granted = true;
+        Ok(())
+    }
+
     /// `report` is `None` if the upstream cannot have charged for the attempt.
     pub(crate) fn settle(
         self,
@@ -97,7 +105,8 @@ impl Bill {
         let cost = billed.map(|it| it.cost).unwrap_or_default();
         purse.iter().for_each(|purse| purse.settle(self.worst, cost));
         let reserved = if account.is_enforced() { self.worst } else { Usd::ZERO };
-        account.settle(reserved, billed.map(|it| (self.upstream, caller.clone(), it.tally())), now);
+        let tally = billed.map(|it| (self.upstream, caller.clone(), it.tally()));
+        account.settle((reserved, self.is_granted), tally, now);
         agent.models[self.upstream].count(report.and_then(|it| it.usage), cost);
         billed
     }

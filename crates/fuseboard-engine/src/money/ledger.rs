@@ -3,15 +3,24 @@
 use super::{Account, Period, account::Purpose};
 use crate::{Board, Error, clock::millis};
 use fuseboard_store::{Millis, Settlement, Spender, Store, StoreError, Tally, Usd};
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 use tokio::{
     sync::{Mutex, Notify},
-    time::{sleep, timeout},
+    time::{Instant, sleep, timeout},
 };
 
 const EVERY: Duration = Duration::from_millis(250);
-/// How long a call waits for a grant. After that, and while the store fails, a budget holds from memory alone.
+/// How long a call waits for a grant.
 const PATIENCE: Duration = Duration::from_secs(1);
+/// How often a board of a fleet learns what the others have spent, if it spends nothing itself.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
 const STORE_RETRY: Duration = Duration::from_secs(1);
 const SPEND_IS_KEPT: Duration = Duration::from_secs(400 * 24 * 3600);
 
@@ -22,22 +31,35 @@ pub(crate) struct Counter {
     answered: Notify,
     /// Why the latest write failed, if it did.
     error: parking_lot::Mutex<Option<StoreError>>,
+    is_in_fleet: AtomicBool,
 }
 
 impl Counter {
-    pub(super) async fn wait_until(&self, is_covered: impl Fn() -> bool) {
+    /// Answers whether it came true in time.
+    pub(super) async fn wait_until(&self, is_covered: impl Fn() -> bool) -> bool {
         // The write under way may have begun before this reservation, but the next one has it.
         let two_writes = async {
             for _ in 0..2 {
                 let answered = self.answered.notified();
-                if is_covered() || self.error.lock().is_some() {
-                    return;
+                if is_covered() {
+                    return true;
+                } else if self.error.lock().is_some() {
+                    return false;
                 }
                 self.asked.notify_one();
                 answered.await;
             }
+            is_covered()
         };
-        let _ = timeout(PATIENCE, two_writes).await;
+        timeout(PATIENCE, two_writes).await.unwrap_or(false)
+    }
+
+    /// Why a board of a fleet got no grant. `None` for a board by itself.
+    pub(super) fn trouble_in_fleet(&self) -> Option<String> {
+        self.is_in_fleet.load(Relaxed).then(|| match &*self.error.lock() {
+            Some(_) => "this board can draw no more while the store is down".into(),
+            None => "the rest is held for calls in flight in the fleet".into(),
+        })
     }
 }
 
@@ -57,19 +79,29 @@ struct Write {
 impl Ledger {
     /// Budgets know what was spent once this resolves.
     pub async fn open(board: Arc<Board>, store: Arc<dyn Store>) -> Result<Arc<Self>, StoreError> {
+        let is_in_fleet = store.peers().is_some();
+        board.counter.is_in_fleet.store(is_in_fleet, Relaxed);
         let ledger = Self { board, store, unfinished: Mutex::default() };
-        ledger.settle(Purpose::Opening).await?;
-        Ok(Arc::new(ledger))
+        match ledger.settle(Purpose::Looking).await {
+            // It spends nothing without a grant, so it may start without its store.
+            Err(error) if !is_in_fleet => Err(error),
+            _ => Ok(Arc::new(ledger)),
+        }
     }
 
     /// Never ends. Dropping it without `close` is a crash.
     pub async fn keep(&self) {
-        if self.board.agents().all(|agent| agent.account.is_none()) {
+        if self.store_error().is_none() && self.board.agents().all(|it| it.account.is_none()) {
             return std::future::pending().await;
         }
+        let mut looked = Instant::now();
         loop {
             let _ = timeout(EVERY, self.board.counter.asked.notified()).await;
-            if self.settle(Purpose::Routine).await.is_err() {
+            let mut purpose = Purpose::Routine;
+            if self.store.peers().is_some() && looked.elapsed() >= LOOK_EVERY {
+                (purpose, looked) = (Purpose::Looking, Instant::now());
+            }
+            if self.settle(purpose).await.is_err() {
                 sleep(STORE_RETRY).await;
             }
         }
@@ -107,6 +139,11 @@ impl Ledger {
         let counter = &self.board.counter;
         let before = std::mem::replace(&mut *counter.error.lock(), result.clone().err());
         match (before.is_some(), &result) {
+            (false, Err(error)) if self.store.peers().is_some() => {
+                tracing::error!(
+                    "spend cannot be stored, so budgets spend only what they hold: {error}"
+                )
+            }
             (false, Err(error)) => {
                 tracing::error!("spend cannot be stored, so budgets hold from memory: {error}")
             }
@@ -126,7 +163,7 @@ impl Ledger {
             .filter_map(|it| it.report(&mut settlement, now, purpose).map(|usd| (it.clone(), usd)));
         let drawers: Vec<_> = drawers.collect();
         let has_news =
-            purpose == Purpose::Opening || !(settlement.spend.is_empty() && drawers.is_empty());
+            purpose == Purpose::Looking || !(settlement.spend.is_empty() && drawers.is_empty());
         has_news.then(|| Write { settlement: Arc::new(settlement), drawers })
     }
 

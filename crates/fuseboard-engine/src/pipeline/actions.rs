@@ -3,21 +3,12 @@
 use super::{
     Pipelines, Query, Shown,
     moves::{Moved, Moving},
-    scheduler::Request,
     upkeep::PAGE,
 };
 use crate::{Code, Error};
-use fuseboard_store::{Body, Event, Filter, Scan, State, Switch};
+use fuseboard_store::{Body, Event, Filter, Scan, State};
 
 impl Pipelines {
-    /// It takes effect even if it cannot be stored: a failing disk must not keep a breaker closed.
-    pub async fn set(&self, switch: Switch, on: bool) -> Result<(), Error> {
-        self.put_into_effect(&switch, on);
-        self.ask(|reply| Request::Switch(switch, on, reply)).await.map_err(|error| {
-            error.code.with(format!("it is in effect, but will not outlast a restart: {error}"))
-        })
-    }
-
     /// `edit` takes the place of the failed stage's input.
     pub async fn replay_one(&self, id: &str, edit: Option<Body>) -> Result<(), Error> {
         let dead = self.dead_letter(id).await?;
@@ -35,23 +26,18 @@ impl Pipelines {
             }
             None => None,
         };
-        self.move_dead_letter(Moving::new(dead, self.clock.now()).replay(stage, edit)).await
+        self.move_dead_letter(self.moving(dead).replay(stage, edit)).await
     }
 
     pub async fn discard_one(&self, id: &str) -> Result<(), Error> {
         let dead = self.dead_letter(id).await?;
-        self.move_dead_letter(Moving::new(dead, self.clock.now()).discard()).await
+        self.move_dead_letter(self.moving(dead).discard()).await
     }
 
     /// Leaves out those whose stage is not in the config.
     pub async fn replay(&self, query: Query, dry_run: bool) -> Result<u64, Error> {
-        let queues = self
-            .pipelines
-            .iter()
-            .flat_map(|pipeline| &pipeline.stages)
-            .map(|stage| stage.queue.clone());
         let filter = Filter {
-            queues: Some(queues.collect()),
+            queues: Some(self.queues()),
             ..self.filter(Query { state: Some(Shown::Dead), ..query }).await?
         };
         if dry_run {
@@ -94,8 +80,7 @@ impl Pipelines {
                 self.store.scan(Scan::Matching { filter: filter.clone(), after }, PAGE).await?;
             let Some(end) = page.last().map(|event| event.position) else { return Ok(count) };
             let fresh = page.into_iter().filter(|event| !moved_before.contains(&event.position));
-            let moves: Vec<_> =
-                fresh.filter_map(|event| decide(Moving::new(event, self.clock.now()))).collect();
+            let moves: Vec<_> = fresh.filter_map(|event| decide(self.moving(event))).collect();
             let positions: Vec<_> = moves.iter().map(|(change, _)| change.event.position).collect();
             let moved = self.apply(moves).await?;
             count += moved.iter().filter(|moved| **moved).count() as u64;

@@ -2,7 +2,7 @@
 
 use super::{
     EVENT, Pipelines,
-    moves::{Moving, UNTRIED},
+    moves::{Moved, Moving, UNTRIED},
     record::{Happening, StoredCall},
     scheduler::Request,
     trail::{Trail, label},
@@ -22,7 +22,7 @@ use tokio::time::Instant;
 use uuid::Uuid;
 
 /// Names and values together.
-const MOST_META_BYTES: usize = 8192;
+pub(super) const MOST_META_BYTES: usize = 8192;
 /// About what an event takes besides its bodies, so that empty ones fill the backlog too.
 const EVENT_OVERHEAD: i64 = 512;
 /// W3C asks for this much at least.
@@ -61,12 +61,22 @@ impl Pipelines {
         headers: &HeaderMap,
         bytes: Bytes,
     ) -> Result<Receipt, Error> {
+        let new = self.sent_event(pipeline, headers, body::described(bytes, headers))?;
+        self.store_sent(new, caller, headers).await
+    }
+
+    pub(super) fn sent_event(
+        &self,
+        pipeline: &str,
+        headers: &HeaderMap,
+        input: Body,
+    ) -> Result<Moving, Error> {
         let parent = Context::of(headers);
-        let mut new = self.new_event(pipeline, headers, body::described(bytes, headers), parent)?;
+        let mut new = self.new_event(pipeline, headers, input, parent)?;
         let state_length: usize = headers.get_all(TRACESTATE).iter().map(HeaderValue::len).sum();
         let keeps_state = parent.is_some() && state_length <= LONGEST_TRACESTATE;
         new.record.headers = stored(headers, |name| name == TRACESTATE && keeps_state);
-        self.store_new(new, caller, headers).await
+        Ok(new)
     }
 
     pub(crate) async fn accept_call(
@@ -96,7 +106,7 @@ impl Pipelines {
                 || [header::ACCEPT_ENCODING, header::HOST, TRACEPARENT].contains(name))
         };
         (new.record.headers, new.record.call) = (stored(headers, is_kept), call);
-        self.store_new(new, caller.as_deref(), headers).await
+        self.store_sent(new, caller.as_deref(), headers).await
     }
 
     fn new_event(
@@ -128,22 +138,33 @@ impl Pipelines {
             input: EVENT.into(),
             record: "{}".into(),
         };
-        let mut new = Moving::new(event, now);
+        let mut new = self.moving(event).at(now);
         new.trail = Trail::new(self.board.tracer.enter(parent), parent, now);
         new.log(Happening::Accepted);
         new.put(EVENT.into(), input);
         Ok(new)
     }
 
-    async fn store_new(
+    async fn store_sent(
         &self,
         mut new: Moving,
         caller: Option<&str>,
         headers: &HeaderMap,
     ) -> Result<Receipt, Error> {
         new.record.caller = caller.map(String::from);
-        let (tracer, Trail { span: trace, began, .. }) = (&self.board.tracer, new.trail);
-        let (Move { event, put: bodies, .. }, _) = new.wait(0);
+        let (pipeline, name) = (&new.event.queue.pipeline, caller.unwrap_or_default());
+        let key = headers.get(IDEMPOTENCY_KEY).filter(|key| !key.is_empty());
+        let key = key.map(|key| key_of(pipeline, name, &[key.as_bytes()]));
+        self.store_new((new.trail, new.wait(0)), caller, key).await
+    }
+
+    pub(super) async fn store_new(
+        &self,
+        (Trail { span: trace, began, .. }, (Move { event, put: bodies, .. }, news)): (Trail, Moved),
+        caller: Option<&str>,
+        key: Option<String>,
+    ) -> Result<Receipt, Error> {
+        let tracer = &self.board.tracer;
         let span = tracer.records(trace).then(|| {
             let mut span =
                 Span::under(trace, format!("accept {}", event.queue.pipeline), time(began));
@@ -152,17 +173,7 @@ impl Pipelines {
             span.set_text("fuseboard.caller", caller.unwrap_or_default());
             span
         });
-        let key = headers.get(IDEMPOTENCY_KEY).filter(|key| !key.is_empty()).map(|key| {
-            // Names hold no control characters, so the parts cannot run together.
-            let scope = format!("{}\n{}\n", event.queue.pipeline, caller.unwrap_or_default());
-            blake3::Hasher::new()
-                .update(scope.as_bytes())
-                .update(key.as_bytes())
-                .finalize()
-                .to_hex()[..32]
-                .to_owned()
-        });
-        let id = event.id.clone();
+        let (id, dead_at_once) = (event.id.clone(), news.has_died.then(|| event.clone()));
         match self
             .ask(|reply| Request::Accept(Box::new(NewEvent { event, key, bodies }), reply))
             .await?
@@ -170,6 +181,9 @@ impl Pipelines {
             Accepted::New => {
                 span.into_iter()
                     .for_each(|span| tracer.export(span, self.clock.time_of(Instant::now())));
+                if let Some(event) = dead_at_once {
+                    self.tell(&event, news);
+                }
                 Ok(Receipt { id, repeat: false })
             }
             Accepted::Repeat(id) => Ok(Receipt { id, repeat: true }),
@@ -180,6 +194,14 @@ impl Pipelines {
             }
         }
     }
+}
+
+pub(super) fn key_of(pipeline: &str, caller: &str, parts: &[&[u8]]) -> String {
+    let mut hasher = blake3::Hasher::new();
+    // Names hold no control characters, so they cannot run together.
+    hasher.update(format!("{pipeline}\n{caller}\n").as_bytes());
+    parts.iter().for_each(|part| _ = hasher.update(part));
+    hasher.finalize().to_hex()[..32].to_owned()
 }
 
 fn stored(headers: &HeaderMap, is_kept: impl Fn(&HeaderName) -> bool) -> Vec<(String, String)> {

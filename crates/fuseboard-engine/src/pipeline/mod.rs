@@ -1,12 +1,14 @@
 //! Pipelines: every move of an event is decided here, and the store only applies it.
 //!
 //! `intake` makes events, `scheduler` claims them and commits every write, `run` takes one through the
-//! call path, `moves` says what becomes of it, and `upkeep` does what time alone brings. `report` and
-//! `actions` serve people.
+//! call path, `moves` says what becomes of it, and `upkeep` does what time alone brings. `report`, `actions`
+//! and `switches` serve people, and `message` and `outbox` serve topics.
 
 mod actions;
 mod intake;
+mod message;
 mod moves;
+mod outbox;
 mod parking;
 mod record;
 mod redrive;
@@ -15,36 +17,53 @@ mod run;
 mod scheduler;
 mod slots;
 mod stage;
+mod switches;
 mod trail;
+mod troubles;
 mod upkeep;
 mod view;
 mod waiters;
 
 pub use intake::Receipt;
+pub use message::{Message, Origin};
 pub use moves::REASONS;
+pub use outbox::{Outlet, Undelivered};
 pub use report::{Overview, Page, Query, Shown, StageOverview};
+pub use troubles::Troubles;
 pub use view::View;
 
 use crate::{
     Board, Clock, Code, Error,
     alerts::Deaths,
+    fleet::Duties,
     money::{Purse, Purses},
     plan::PipelinePlan,
 };
-use fuseboard_store::{Event, Millis, Queue, Store, StoreError, Switch};
-use moves::News;
+use fuseboard_store::{Event, Lane, Millis, Queue, Store, StoreError};
+use moves::{Moving, News};
 use parking_lot::Mutex;
 use scheduler::{Request, Scheduler};
 use stage::{Pipeline, Stage};
-use std::sync::{Arc, atomic::Ordering::Relaxed};
-use tokio::sync::{mpsc, oneshot};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+use tokio::{
+    sync::{mpsc, oneshot},
+    time::Instant,
+};
 use waiters::Waiters;
 
 /// The name of an event's first body, and of it in a join.
 pub const EVENT: &str = "event";
 
+/// The stage that delivers a result.
+pub const TO: &str = "to";
+
 /// Writes that may wait for the store. More hold up their callers.
 const WAITING_WRITES: usize = 4096;
+/// How long a shared store that answers is still shown as failing, after a write that failed.
+const FAILURE_SHOWN: Duration = Duration::from_secs(2);
 
 pub(crate) fn body_of_stage(stage: &str) -> String {
     if stage == EVENT { EVENT.into() } else { format!("stage/{stage}") }
@@ -72,7 +91,11 @@ pub struct Pipelines {
     purses: Arc<Purses>,
     pub(crate) deaths: Mutex<Deaths>,
     opened: Millis,
-    store_error: Mutex<Option<StoreError>>,
+    store_error: Mutex<Option<(StoreError, Instant)>>,
+    pub(crate) duties: Duties,
+    /// Until it does, a pipeline may be paused, so nothing is claimed.
+    knows_switches: AtomicBool,
+    reading_switches: tokio::sync::Mutex<()>,
 }
 
 impl Pipelines {
@@ -88,6 +111,9 @@ impl Pipelines {
             (max_backlog.try_into().unwrap_or(i64::MAX), Waiters::default());
         let clock = board.clock;
         let this = Arc::new(Self {
+            duties: Duties::new(store.peers().is_some()),
+            knows_switches: false.into(),
+            reading_switches: Default::default(),
             board,
             store,
             pipelines,
@@ -104,12 +130,15 @@ impl Pipelines {
         for name in this.names() {
             REASONS.iter().for_each(|reason| _ = this.board.metrics.dead_letters(name, reason));
         }
-        for switch in this.store.switches().await? {
-            this.put_into_effect(&switch, true);
+        this.pipelines.iter().for_each(|pipeline| this.duties.offer(&pipeline.duty));
+        // A fleet reads them with each pulse, and starts without its store if it must.
+        if !this.is_in_fleet() {
+            this.read_switches().await?;
         }
         let working = this.clone();
         Ok((this, async move {
-            tokio::join!(Scheduler::new(working.clone(), inbox).run(), working.keep_up());
+            let scheduler = Scheduler::new(working.clone(), inbox);
+            tokio::join!(scheduler.run(), working.keep_up(), working.copy_dead_letters());
         }))
     }
 
@@ -124,7 +153,33 @@ impl Pipelines {
 
     /// Why the latest write failed, if it did.
     pub fn store_error(&self) -> Option<StoreError> {
-        self.store_error.lock().clone()
+        self.store_error.lock().clone().map(|(error, _)| error)
+    }
+
+    /// A board with nothing to write would otherwise never find that an outage is over.
+    pub(crate) fn store_has_answered(&self) {
+        self.store_error.lock().take_if(|(_, at)| at.elapsed() >= FAILURE_SHOWN);
+    }
+
+    pub(crate) fn is_in_fleet(&self) -> bool {
+        self.store.peers().is_some()
+    }
+
+    /// Another board has left an event waiting.
+    pub(crate) fn expect(&self, queue: Queue, lane: Lane, due: Millis) {
+        let _ = self.requests.try_send(Request::Expect(queue, lane, due));
+    }
+
+    pub(crate) fn has_ended(&self, id: &str) {
+        self.waiters.wake([id].into_iter());
+    }
+
+    pub(crate) fn queues(&self) -> Vec<Queue> {
+        self.pipelines.iter().flat_map(|it| &it.stages).map(|stage| stage.queue.clone()).collect()
+    }
+
+    pub fn troubles(&self, pipeline: &str) -> Option<&Troubles> {
+        self.pipeline(pipeline).map(|pipeline| &pipeline.troubles)
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
@@ -160,28 +215,10 @@ impl Pipelines {
         Some((pipeline, pipeline.stages.iter().find(|stage| stage.queue == *queue)?))
     }
 
-    fn put_into_effect(&self, switch: &Switch, on: bool) {
-        match switch {
-            Switch::Paused(name) => {
-                if self
-                    .pipeline(name)
-                    .is_some_and(|pipeline| pipeline.paused.swap(on, Relaxed) != on)
-                {
-                    tracing::info!(
-                        pipeline = name,
-                        "pipeline {}: a person asked",
-                        if on { "paused" } else { "resumed" }
-                    );
-                }
-            }
-            Switch::ForcedOpen(name) => {
-                self.board
-                    .upstreams()
-                    .iter()
-                    .filter(|it| it.name() == name)
-                    .for_each(|it| it.set_forced_open(on));
-            }
-        }
+    fn moving(&self, event: Event) -> Moving {
+        let pipeline = self.pipeline(&event.queue.pipeline);
+        let is_copied = pipeline.is_some_and(|it| it.plan.dead_letters.is_some());
+        Moving::new(event, is_copied, self.clock.now())
     }
 
     async fn ask<T>(

@@ -17,8 +17,12 @@ pub(super) const SOLO: Lane = 3;
 pub(super) const UNTRIED: Lane = 0;
 pub(super) const REPLAYED: Lane = 1;
 pub(super) const SUSPECT: Lane = 2;
-/// The lane of dead letters that may be replayed by themselves. Any other event that has ended is in 0.
+pub(super) const WAITING: [Lane; 4] = [SOLO, UNTRIED, REPLAYED, SUSPECT];
+/// The lane of dead letters that may be replayed by themselves. Unless it is in the next, any other event that
+/// has ended is in 0.
 pub(super) const REDRIVABLE: Lane = 1;
+/// Where a dead letter waits until `dead_letters` has its copy.
+pub(super) const UNCOPIED: Lane = 2;
 
 /// The body that stands in for a stage's usual input, once a person has edited it.
 pub(super) const EDITED: &str = "input";
@@ -64,13 +68,15 @@ pub(super) struct Moving {
     put: Bodies,
     keep: Option<Vec<String>>,
     now: Millis,
+    /// Whether its pipeline has `dead_letters`.
+    is_copied: bool,
 }
 
 impl Moving {
-    pub(super) fn new(event: Event, now: Millis) -> Self {
+    pub(super) fn new(event: Event, is_copied: bool, now: Millis) -> Self {
         let record = Record::of(&event);
         let (trail, news) = (Trail::of(&event, &record), News::default());
-        Self { event, record, trail, news, put: Bodies::new(), keep: None, now }
+        Self { event, record, trail, news, put: Bodies::new(), keep: None, now, is_copied }
     }
 
     pub(super) fn at(self, now: Millis) -> Self {
@@ -115,7 +121,7 @@ impl Moving {
         if next.is_none_or(|next| pipeline.is_delivery(next)) {
             self.record.result = self.record.finished.last().map(|last| body_of_stage(last));
         }
-        (self.record.standings, self.record.redrives) = Default::default();
+        (self.record.standings, self.record.redrives, self.record.copied) = Default::default();
         let Some(next) = next else {
             let replaced = (1..=self.record.edition).map(replaced_body);
             self.keep = Some(replaced.chain(self.record.result.clone()).collect());
@@ -145,8 +151,19 @@ impl Moving {
             (Some(error), Some(last)) => Some(format!("{error}; last error: {last}")),
             (error, last) => error.or(last),
         };
-        let lane = if self.record.exhausted_at.is_some() { REDRIVABLE } else { 0 };
+        // An automatic replay that ends as it did before is no news.
+        let is_news = self.record.copied != self.event.reason;
+        let lane = if self.is_copied && is_news { UNCOPIED } else { self.lane_of_dead() };
         self.end(State::Dead, lane, Happening::Dead { reason: word.into() })
+    }
+
+    pub(super) fn copied(mut self) -> Moved {
+        (self.event.lane, self.record.copied) = (self.lane_of_dead(), self.event.reason.clone());
+        self.into_move()
+    }
+
+    fn lane_of_dead(&self) -> Lane {
+        if self.record.exhausted_at.is_some() { REDRIVABLE } else { 0 }
     }
 
     pub(super) fn exhausted(mut self, upstream: String) -> Moved {
@@ -181,9 +198,11 @@ impl Moving {
     }
 
     /// Keeps the bytes that a stage was sent, where they are not simply a stored body.
-    pub(super) fn keep_failed(&mut self, input: Body) {
-        self.record.kept_failed = true;
-        self.put.insert(FAILED.into(), input);
+    pub(super) fn keep_failed(&mut self, stage: &Stage, input: Body) {
+        if stage.input != Input::Previous {
+            self.record.kept_failed = true;
+            self.put.insert(FAILED.into(), input);
+        }
     }
 
     /// A person's replay starts afresh. `edit` is the input that failed, and the one to use in its place.
@@ -199,7 +218,7 @@ impl Moving {
             self.record.edition
         });
         (self.record.standings, self.record.lost, self.record.redrives) = Default::default();
-        self.event.since = self.now;
+        (self.event.since, self.record.copied) = (self.now, None);
         self.revive(Happening::Replayed { by: Actor::Person, replaced })
     }
 

@@ -1,4 +1,4 @@
-//! When a stage was parked, which the store never learns, and its pause while money is short.
+//! When a stage was parked, which the store never learns, and its pause while money is short or its topic is down.
 
 use fuseboard_store::Millis;
 use parking_lot::Mutex;
@@ -16,7 +16,7 @@ pub(super) struct Parking(Mutex<State>);
 struct State {
     /// One that has not ended runs to `Millis::MAX`.
     spells: VecDeque<Range<Millis>>,
-    /// Since a run last could pay: the present pause, and its end.
+    /// Since a run last got through: the present pause, and its end.
     short: Option<(Millis, Millis)>,
 }
 
@@ -37,8 +37,8 @@ impl Parking {
         self.0.lock().spells.iter().cloned().collect()
     }
 
-    /// The pause doubles only while `others_cannot` pay either, so one costly event holds up none.
-    pub(super) fn could_not_pay(&self, others_cannot: bool, now: Millis) {
+    /// The pause doubles only while `others_cannot` get through either, so one costly event holds up none.
+    pub(super) fn turned_away(&self, others_cannot: bool, now: Millis) {
         let short = &mut self.0.lock().short;
         if short.is_none_or(|(_, until)| until <= now) {
             let pause = short
@@ -48,11 +48,11 @@ impl Parking {
         }
     }
 
-    pub(super) fn paid(&self) {
+    pub(super) fn got_through(&self) {
         self.0.lock().short = None;
     }
 
-    /// While money is short, when one event may ask again.
+    /// During that pause, when one event may ask again.
     pub(super) fn asks_again_at(&self) -> Option<Millis> {
         self.0.lock().short.map(|(_, until)| until)
     }

@@ -36,6 +36,9 @@ pub(super) struct Record {
     pub(super) kept_failed: bool,
     pub(super) redrives: u32,
     pub(super) exhausted_at: Option<String>,
+    /// The reason with which `dead_letters` last got a copy.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) copied: Option<String>,
     pub(super) history: Vec<Entry>,
 }
 

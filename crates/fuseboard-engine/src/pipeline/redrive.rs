@@ -5,7 +5,7 @@
 
 use super::{
     Pipelines,
-    moves::{Moving, REDRIVABLE},
+    moves::REDRIVABLE,
     stage::{Pipeline, Stage},
     upkeep::PAGE,
 };
@@ -25,7 +25,7 @@ pub(super) struct Schedule<'a> {
 type Closings<'a> = BTreeMap<&'a str, Option<Instant>>;
 
 fn closings(pipeline: &Pipeline) -> Closings<'_> {
-    let upstreams = pipeline.stages.iter().flat_map(|stage| &stage.agent.upstreams);
+    let upstreams = pipeline.stages.iter().flat_map(Stage::upstreams);
     upstreams.map(|upstream| (upstream.name(), upstream.history.closed_at())).collect()
 }
 
@@ -46,10 +46,10 @@ impl Pipelines {
         let is_turn = now - schedule.last_turn >= schedule.every();
         let closings = closings(schedule.pipeline);
         for stage in &schedule.pipeline.stages {
-            let names = stage.agent.upstreams.iter().map(|upstream| upstream.name());
+            let names = stage.upstreams().iter().map(|upstream| upstream.name());
             let recovered: Vec<_> =
                 names.filter(|name| closings.get(name) != schedule.closings.get(name)).collect();
-            if is_turn || !recovered.is_empty() {
+            if (is_turn || !recovered.is_empty()) && self.duties.holds(&schedule.pipeline.duty) {
                 self.redrive_stage(schedule, stage, is_turn, &recovered).await?;
             }
         }
@@ -70,8 +70,8 @@ impl Pipelines {
         let now = self.clock.now();
         let last_served = |name: Option<&str>| -> Option<Millis> {
             // An upstream that has left the agent is spoken for by the ones that are there now.
-            let named = stage.agent.upstreams.iter().find(|upstream| Some(upstream.name()) == name);
-            let upstreams = named.map_or(&stage.agent.upstreams[..], std::slice::from_ref);
+            let named = stage.upstreams().iter().find(|upstream| Some(upstream.name()) == name);
+            let upstreams = named.map_or(stage.upstreams(), std::slice::from_ref);
             upstreams
                 .iter()
                 .filter_map(|upstream| upstream.signs.last_served())
@@ -92,7 +92,7 @@ impl Pipelines {
             let Some(last) = page.last() else { return Ok(()) };
             after = (last.due, last.position);
             let moves = page.into_iter().filter_map(|event| {
-                let dead = Moving::new(event, now);
+                let dead = self.moving(event).at(now);
                 let upstream = dead.record.exhausted_at.as_deref();
                 let counts = last_served(upstream) > Some(dead.event.due);
                 let too_old = dead.event.since <= now - millis(schedule.pipeline.plan.max_age);

@@ -1,7 +1,7 @@
 //! What people can ask about events. `parked` is worked out here, so parking writes nothing.
 
 use super::{
-    Pipelines, View,
+    Pipelines, Troubles, View,
     moves::{FAILED, replaced_body},
     record::Record,
     run::input_of,
@@ -10,11 +10,14 @@ use super::{
 use crate::{Code, Error};
 use fuseboard_store::{Bodies, Body, Event, Filter, Group, Millis, Queue, Scan, State};
 use serde::{Deserialize, Serialize};
-use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
+use tokio::time::{Instant, timeout_at};
 
 /// A page ends early once its results are this large.
 const PAGE_BYTES: usize = 4 << 20;
 const MOST_GROUPS: usize = 1000;
+/// In a fleet, the news that an event has ended can be lost.
+const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shown {
@@ -66,6 +69,8 @@ pub struct Overview {
     /// The age of its oldest unfinished event.
     pub oldest: Duration,
     pub stages: Vec<StageOverview>,
+    /// Its topics by their keys in the config, each with why it is not working.
+    pub topics: BTreeMap<&'static str, Option<String>>,
 }
 
 pub struct StageOverview {
@@ -79,8 +84,14 @@ impl Pipelines {
     pub async fn event(&self, id: &str, wait: Duration) -> Result<View, Error> {
         let mut waiter = self.waiters.join(id);
         let mut event = self.find(id).await?;
-        if event.state.is_unfinished() && !wait.is_zero() {
-            let _ = tokio::time::timeout(wait, waiter.ended()).await;
+        let (deadline, mut is_over) = (Instant::now() + wait, wait.is_zero());
+        while event.state.is_unfinished() && !is_over {
+            let look_at = if self.is_in_fleet() {
+                deadline.min(Instant::now() + LOOK_AGAIN)
+            } else {
+                deadline
+            };
+            is_over = timeout_at(look_at, waiter.ended()).await.is_ok() || look_at == deadline;
             event = self.find(id).await?;
         }
         self.view(event).await
@@ -152,11 +163,7 @@ impl Pipelines {
 
     /// The pipelines and stages of the config, and then any others that still hold events.
     pub async fn overview(&self) -> Result<Vec<Overview>, Error> {
-        let configured = self
-            .pipelines
-            .iter()
-            .flat_map(|pipeline| &pipeline.stages)
-            .map(|stage| (stage.queue.clone(), None));
+        let configured = self.queues().into_iter().map(|queue| (queue, None));
         let stored = self
             .store
             .counts()
@@ -173,6 +180,7 @@ impl Pipelines {
                 paused,
                 oldest: Duration::ZERO,
                 stages: Vec::new(),
+                topics: self.troubles(&queue.pipeline).map(Troubles::all).unwrap_or_default(),
             };
             let pipeline = find_or_add(&mut all, |it| it.name == queue.pipeline, new);
             let new = || StageOverview { name: queue.stage.clone(), events: [0; 6] };

@@ -3,11 +3,11 @@
 use super::{
     Pipelines, body_of_stage,
     moves::{EDITED, Moved, Moving, Reason},
-    stage::{Pipeline, Stage},
+    stage::{Pipeline, Stage, Worker},
     trail::label,
 };
 use crate::{
-    Call, Payload, body,
+    Agent, Call, Payload, body,
     call::{Ending, Occasion},
     clock::{millis, time},
     headers::{EVENT_ID, IDEMPOTENCY_KEY, META_PREFIX},
@@ -35,7 +35,7 @@ impl Pipelines {
         bodies: Bodies,
     ) -> Moved {
         let (began, purse) = (self.clock.now(), self.purses.open(&event, pipeline.plan.max_cost));
-        let mut moving = Moving::new(Event { cost: purse.cost(), ..event }, began);
+        let mut moving = self.moving(Event { cost: purse.cost(), ..event }).at(began);
         if moving.event.since <= self.clock.now() - millis(pipeline.plan.max_age) {
             return moving.expire(pipeline);
         }
@@ -57,18 +57,22 @@ impl Pipelines {
                 return moving.die(Reason::Orphaned, Some(error));
             }
         };
-        let (ending, tried, problem) = match self.call(stage, &moving, input.clone(), &bodies) {
+        let agent = match &stage.worker {
+            Worker::Agent(agent) => agent,
+            Worker::Outlet(outlet) => {
+                return self.deliver((pipeline, stage), &**outlet, moving, (input, &bodies)).await;
+            }
+        };
+        let (ending, tried, problem) = match self.call(agent, &moving, input.clone(), &bodies) {
             Ok(call) => {
                 let note_risk = |upstream: &str| {
-                    let note =
-                        Moving::new(moving.event.clone(), self.clock.now()).at_risk(upstream);
+                    let note = self.moving(moving.event.clone()).at_risk(upstream);
                     self.apply(vec![note]).map(|stored| stored == Ok(vec![true])).boxed()
                 };
                 let (trace, span) = (moving.trail.span, self.stage_span(&moving, began));
                 let occasion =
                     Occasion { purse: purse.clone(), trace, span, note_risk: &note_risk };
-                let (ending, tried) =
-                    stage.agent.run(call, &mut moving.record.standings, occasion).await;
+                let (ending, tried) = agent.run(call, &mut moving.record.standings, occasion).await;
                 (ending, tried, None)
             }
             Err(problem) => (Ending::Rejected, Vec::new(), Some(problem)),
@@ -90,10 +94,10 @@ impl Pipelines {
             ending => !matches!(ending, Ending::Answered(_) | Ending::Later(_)),
         };
         if has_sent && !matches!(ending, Ending::Unaffordable(_)) {
-            stage.parking.paid();
+            stage.parking.got_through();
         }
-        if dies && stage.input != Input::Previous {
-            moving.keep_failed(input);
+        if dies {
+            moving.keep_failed(stage, input);
         }
         match ending {
             Ending::Answered(answer) => moving.answered(
@@ -107,7 +111,7 @@ impl Pipelines {
             }
             Ending::Unaffordable(Shortfall { lack, why, retry_after }) => {
                 let is_its_own_fault = lack == Lack::Budget;
-                stage.parking.could_not_pay(!is_its_own_fault, self.clock.now());
+                stage.parking.turned_away(!is_its_own_fault, self.clock.now());
                 // A look at the gate notes when the stage parked.
                 pipeline.gate(stage);
                 moving.event.error = Some(why);
@@ -120,7 +124,11 @@ impl Pipelines {
         }
     }
 
-    fn stage_span(&self, Moving { event, trail, .. }: &Moving, began: Millis) -> Option<Span> {
+    pub(super) fn stage_span(
+        &self,
+        Moving { event, trail, .. }: &Moving,
+        began: Millis,
+    ) -> Option<Span> {
         self.board.tracer.records(trail.span).then(|| {
             let mut span =
                 Span::under(trail.span, format!("stage {}", event.queue.stage), time(began));
@@ -132,7 +140,7 @@ impl Pipelines {
 
     fn call(
         &self,
-        stage: &Stage,
+        agent: &Agent,
         Moving { event, record, trail, .. }: &Moving,
         input: Body,
         bodies: &Bodies,
@@ -145,11 +153,11 @@ impl Pipelines {
         add(&mut headers, EVENT_ID.as_str(), event.id.as_bytes());
         trail.span.put_in(&mut headers);
         let caller = record.caller.as_deref().map(Into::into);
-        if stage.agent.is_model() {
+        if agent.is_model() {
             return Ok(Call::new(
                 caller,
                 headers,
-                stage.agent.prompt(stage.agent.name(), input, bodies, self.max_body)?,
+                agent.prompt(agent.name(), input, bodies, self.max_body)?,
             ));
         }
         for (name, value) in &event.meta {
@@ -158,7 +166,7 @@ impl Pipelines {
         // A stored call keeps the key of its first attempts, for as long as its body is the same.
         if record.edition > 0 || !headers.contains_key(IDEMPOTENCY_KEY) {
             headers.remove(IDEMPOTENCY_KEY);
-            let stage = blake3::hash(stage.queue.stage.as_bytes()).to_hex();
+            let stage = blake3::hash(event.queue.stage.as_bytes()).to_hex();
             add(
                 &mut headers,
                 IDEMPOTENCY_KEY.as_str(),

@@ -4,14 +4,20 @@
 
 use super::{
     Pipelines,
-    moves::{Moved, Moving, News, SOLO},
+    moves::{Moved, News, SOLO},
     slots::{Slot, Slots},
 };
 use fuseboard_store::{
-    Accepted, Applied, Batch, Bodies, Event, Forget, NewEvent, Queue, State, StoreError, Switch,
+    Accepted, Applied, Batch, Bodies, Event, Forget, Lane, Millis, NewEvent, Queue, State,
+    StoreError, Switch,
 };
 use futures_util::FutureExt;
-use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    panic::AssertUnwindSafe,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 use tokio::{
     sync::{mpsc, oneshot},
     task::JoinSet,
@@ -19,6 +25,8 @@ use tokio::{
 };
 
 const MOST_REQUESTS_A_BATCH: usize = 512;
+/// Of the requests' bodies, and of the runs'. One that is larger goes alone.
+const MOST_BYTES_A_BATCH: usize = 16 << 20;
 /// How often a stage that has work but cannot start it looks at its breakers again.
 const RECHECK: Duration = Duration::from_millis(100);
 const STORE_RETRY: Duration = Duration::from_secs(1);
@@ -34,6 +42,7 @@ pub(super) enum Request {
     /// Answers how many events its batch forgot.
     Forget(Vec<Forget>, Reply<usize>),
     Switch(Switch, bool, Reply<()>),
+    Expect(Queue, Lane, Millis),
     Drain(oneshot::Sender<()>),
 }
 
@@ -87,7 +96,8 @@ impl Scheduler {
             requests.extend(more.take(MOST_REQUESTS_A_BATCH.saturating_sub(requests.len())));
             // While the store fails, runs and requests go apart, so that either can succeed alone.
             let is_retry = self.retry_at.is_some_and(|at| at <= Instant::now());
-            let taken = if is_retry { Vec::new() } else { std::mem::take(&mut requests) };
+            let taken =
+                if is_retry { Vec::new() } else { take_batch(&mut requests, Request::bodies) };
             let wrote = self.commit(taken, self.retry_at.is_none() || is_retry).await;
             // What still cannot be stored is left to be found abandoned, as after a crash.
             if self.runs.is_empty() && (self.finished.is_empty() || is_retry) {
@@ -125,7 +135,8 @@ impl Scheduler {
     /// Returns whether there was anything to write.
     async fn commit(&mut self, requests: Vec<Request>, with_runs: bool) -> bool {
         let (mut moves, charges) = if with_runs {
-            (std::mem::take(&mut self.finished), self.pipelines.purses.take_charges())
+            let runs = take_batch(&mut self.finished, |(change, _)| Some(&change.put));
+            (runs, self.pipelines.purses.take_charges())
         } else {
             Default::default()
         };
@@ -146,8 +157,8 @@ impl Scheduler {
                 .into_iter()
                 .for_each(|slots| slots.expect(event.lane, event.due));
         }
-        let probes =
-            if with_runs && !self.draining { self.add_claims(&mut batch) } else { Vec::new() };
+        let may_claim = with_runs && !self.draining && self.pipelines.knows_switches.load(Relaxed);
+        let probes = if may_claim { self.add_claims(&mut batch) } else { Vec::new() };
         if of_runs == 0 && charges.is_empty() && waiting.is_empty() && probes.is_empty() {
             self.retry_at = self.retry_at.filter(|_| !with_runs);
             return false;
@@ -156,7 +167,8 @@ impl Scheduler {
         let applied = self.pipelines.store.apply(batch.clone()).await;
         // A batch that changes nothing succeeds on any disk.
         if applied.is_err() || !(batch.moves.is_empty() && batch.accept.is_empty()) {
-            *self.pipelines.store_error.lock() = applied.as_ref().err().cloned();
+            *self.pipelines.store_error.lock() =
+                applied.as_ref().err().map(|it| (it.clone(), Instant::now()));
         }
         match applied {
             Ok(applied) => {
@@ -205,6 +217,10 @@ impl Scheduler {
             Request::Switch(switch, on, reply) => {
                 batch.switches.push((switch, on));
                 Waiting::Switch(reply)
+            }
+            Request::Expect(queue, lane, due) => {
+                self.slots.get_mut(&queue)?.expect(lane, due);
+                return None;
             }
             Request::Drain(reply) => {
                 (self.draining, self.drained) = (true, Some(reply));
@@ -301,18 +317,31 @@ async fn run(
     let change = match ran {
         Some(change) => change,
         // Read again, since the run may have noted a risk.
-        None => Moving::new(
+        None => {
+            let stored = pipelines.find(&event.id).await.ok();
             pipelines
-                .find(&event.id)
-                .await
-                .ok()
-                .filter(|it| it.version == event.version)
-                .unwrap_or(event),
-            pipelines.clock.now(),
-        )
-        .lost(),
+                .moving(stored.filter(|it| it.version == event.version).unwrap_or(event))
+                .lost()
+        }
     };
     (queue, slot, change)
+}
+
+fn take_batch<T>(items: &mut Vec<T>, bodies: impl Fn(&T) -> Option<&Bodies>) -> Vec<T> {
+    let mut bytes = 0;
+    let fit = items.iter().take_while(|item| {
+        let sizes = bodies(item).into_iter().flatten().map(|(_, body)| body.bytes.len());
+        bytes += sizes.sum::<usize>();
+        bytes <= MOST_BYTES_A_BATCH
+    });
+    let count = fit.count().max(1).min(items.len());
+    items.drain(..count).collect()
+}
+
+impl Request {
+    fn bodies(&self) -> Option<&Bodies> {
+        if let Self::Accept(new, _) = self { Some(&new.bodies) } else { None }
+    }
 }
 
 impl Waiting {

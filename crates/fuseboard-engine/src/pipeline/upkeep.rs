@@ -2,7 +2,7 @@
 
 use super::{
     Pipelines,
-    moves::{Moved, Moving, Reason},
+    moves::{Moved, Moving, Reason, WAITING},
     redrive::Schedule,
     scheduler::Request,
     stage::Pipeline,
@@ -12,7 +12,7 @@ use fuseboard_store::{Count, Filter, Forget, Scan, State};
 use std::time::Duration;
 
 pub(super) const PAGE: usize = 256;
-const TICK: Duration = Duration::from_secs(1);
+pub(super) const TICK: Duration = Duration::from_secs(1);
 
 impl Moving {
     pub(super) fn expire(self, pipeline: &Pipeline) -> Moved {
@@ -39,7 +39,18 @@ impl Pipelines {
     }
 
     async fn tidy(&self, schedules: &mut [Schedule<'_>]) -> Result<(), Error> {
-        let counts = self.store.counts().await?;
+        let mut counts = self.store.counts().await?;
+        if let Some(peers) = self.store.peers() {
+            // Boards differ in the middle of a rollout, and each leaves alone what only others know.
+            if counts.iter().any(|count| self.stage(&count.queue).is_none()) {
+                let served = peers.served().await?;
+                counts.retain(|it| self.stage(&it.queue).is_some() || !served.contains(&it.queue));
+            }
+            // In case a bell was lost.
+            for count in counts.iter().filter(|count| count.state == State::Waiting) {
+                WAITING.into_iter().for_each(|lane| self.expect(count.queue.clone(), lane, 0));
+            }
+        }
         let holding = |state| counts.iter().filter(move |count| count.state == state);
         if holding(State::Running).next().is_some() {
             self.sweep(Scan::Abandoned, |abandoned| Some(abandoned.lost())).await?;
@@ -86,7 +97,7 @@ impl Pipelines {
     ) -> Result<(), Error> {
         loop {
             let page = self.store.scan(scan.clone(), PAGE).await?.into_iter();
-            let moves = page.filter_map(|event| decide(Moving::new(event, self.clock.now())));
+            let moves = page.filter_map(|event| decide(self.moving(event)));
             if !self.apply(moves.collect()).await?.contains(&true) {
                 return Ok(());
             }

@@ -60,10 +60,24 @@ impl History {
             && silence / 10 >= Duration::from_micros(self.usual_micros.load(Relaxed))
     }
 
-    pub(crate) fn failed(&self, error: String, trace: Context) {
+    pub(crate) fn failed(&self, error: String, trace: Option<Context>) {
         let mut trouble = self.trouble.lock();
-        trouble.last_error_trace = Some(trace);
+        trouble.last_error_trace = trace;
         (trouble.last_error, trouble.last_error_at) = (Some(error), Some(Instant::now()));
+    }
+
+    /// On another board of the fleet.
+    pub(crate) fn failed_elsewhere(&self, error: &str, at: Instant) {
+        let mut trouble = self.trouble.lock();
+        if trouble.last_error_at < Some(at) && trouble.last_error.as_deref() != Some(error) {
+            (trouble.last_error, trouble.last_error_trace) = (Some(error.into()), None);
+        }
+        trouble.last_error_at = trouble.last_error_at.max(Some(at));
+    }
+
+    pub(crate) fn last_error(&self) -> Option<(Instant, String)> {
+        let trouble = self.trouble.lock();
+        trouble.last_error_at.zip(trouble.last_error.clone())
     }
 
     /// When the breaker last closed again.

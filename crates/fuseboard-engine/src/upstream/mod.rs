@@ -22,16 +22,21 @@ use crate::{
     metrics::UpstreamMetrics,
     money::Pricing,
     plan::{Api, UpstreamPlan},
+    trace::Context,
 };
-use fuseboard_core::{Policy, breaker::Breaker};
+use fuseboard_core::{
+    Judgement, Policy, Verdict,
+    breaker::{Breaker, Outcome},
+};
 use fuseboard_llm::{Memory, Model};
 use health::History;
 use http::HeaderValue;
 use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use pool::Pool;
 use signs::Signs;
-use std::{sync::Arc, time::Duration};
+use std::{fmt::Display, sync::Arc, time::Duration};
 use target::Target;
+use tokio::time::Instant;
 
 pub struct Upstream {
     pub(crate) plan: UpstreamPlan,
@@ -73,7 +78,7 @@ impl Upstream {
             .map_err(http::Error::from)?;
         let (pool, target) = (Pool::new(dial, &plan), Target::new(&plan)?);
         let model = match plan.api {
-            Api::Http => None,
+            Api::Http | Api::None => None,
             Api::Model(provider) => {
                 let (url, name) = (plan.url.clone(), plan.model.as_deref());
                 Some(Model::new(provider, &plan.name, url, name, memory.clone()))
@@ -101,6 +106,31 @@ impl Upstream {
     /// The name as a header's value: percent-encoded where it is not ASCII.
     pub fn name_header(&self) -> &HeaderValue {
         &self.name_header
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    /// Of one attempt.
+    pub fn timeout(&self) -> Duration {
+        self.plan.timeouts.attempt
+    }
+
+    /// Keeps what an attempt showed, for people and for telling an outage from a bad payload.
+    pub(crate) fn remember(
+        &self,
+        judgement: &Judgement,
+        began: Instant,
+        what: impl Display,
+        trace: Option<Context>,
+    ) {
+        let verdict = judgement.verdict;
+        if verdict == Verdict::Success {
+            self.signs.served(began);
+        } else if verdict == Verdict::Throttled || judgement.outcome() == Outcome::Failure {
+            self.history.failed(format!("{verdict}: {what}"), trace);
+        }
     }
 
     pub fn breaker(&self) -> &Breaker {

@@ -27,6 +27,13 @@ impl Signs {
         self.latest_end.fetch_max(self.stamp(Instant::now()), Relaxed);
     }
 
+    /// On another board of the fleet.
+    pub(crate) fn served_elsewhere(&self, ended: Instant) {
+        if ended >= self.origin {
+            self.latest_end.fetch_max(self.stamp(ended), Relaxed);
+        }
+    }
+
     /// Whether a call that began later than this has succeeded.
     pub(crate) fn overtook(&self, began: Instant) -> bool {
         self.latest_start.load(Relaxed) > self.stamp(began)

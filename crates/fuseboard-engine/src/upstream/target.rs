@@ -29,7 +29,7 @@ impl Target {
         let mut headers = plan.headers.clone();
         let host = plan.url.authority().map_or("", |authority| authority.as_str());
         headers.entry(header::HOST).or_insert(host.try_into()?);
-        if plan.api != Api::Http {
+        if matches!(plan.api, Api::Model(_)) {
             // The board reads a model's answers.
             headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));

@@ -1,5 +1,6 @@
 //! The store in a folder: one SQLite database, which one process holds. docs/store.md has the format.
 
+mod export;
 mod open;
 mod read;
 mod rows;

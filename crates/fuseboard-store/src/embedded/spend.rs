@@ -6,8 +6,12 @@ use super::{
     write::run,
 };
 use crate::{Cost, Draw, Drawn, Millis, Settlement, Spender, Tally, Usd};
-use rusqlite::{Connection, Result, params};
+use rusqlite::{Connection, Result, Row, params};
 use std::{collections::BTreeMap, ops::Range};
+
+const SPEND: &str =
+    "SELECT agent, upstream, caller, calls, input, output, cache_read, cache_write, reasoning,
+     cost, estimated, unpriced, hour FROM spend WHERE hour >= ? AND hour < ?";
 
 pub fn settle(
     connection: &mut Connection,
@@ -73,22 +77,29 @@ fn draw(db: &Connection, draw: &Draw, hour: Millis, owner: i64) -> Result<(Usd, 
 
 /// Added up here, since SQLite's `sum` fails where ours stops.
 pub fn read(db: &Connection, period: Range<Millis>) -> Result<Vec<(Spender, Tally)>> {
-    let sql =
-        "SELECT agent, upstream, caller, calls, input, output, cache_read, cache_write, reasoning,
-               cost, estimated, unpriced FROM spend WHERE hour >= ? AND hour < ?";
     let mut sums = BTreeMap::<Spender, Tally>::new();
-    all(db, sql, [period.start, period.end], |row| {
-        let spender = Spender { agent: row.get(0)?, upstream: row.get(1)?, caller: row.get(2)? };
-        *sums.entry(spender).or_default() += Tally {
-            calls: row.get(3)?,
-            input: row.get(4)?,
-            output: row.get(5)?,
-            cache_read: row.get(6)?,
-            cache_write: row.get(7)?,
-            reasoning: row.get(8)?,
-            cost: rows::cost(row, 9)?,
-        };
+    all(db, SPEND, [period.start, period.end], |row| {
+        let (_, spender, tally) = spent(row)?;
+        *sums.entry(spender).or_default() += tally;
         Ok(())
     })?;
     Ok(sums.into_iter().collect())
+}
+
+pub fn by_hour(db: &Connection) -> Result<Vec<(Millis, Spender, Tally)>> {
+    all(db, SPEND, [Millis::MIN, Millis::MAX], spent)
+}
+
+fn spent(row: &Row) -> Result<(Millis, Spender, Tally)> {
+    let spender = Spender { agent: row.get(0)?, upstream: row.get(1)?, caller: row.get(2)? };
+    let tally = Tally {
+        calls: row.get(3)?,
+        input: row.get(4)?,
+        output: row.get(5)?,
+        cache_read: row.get(6)?,
+        cache_write: row.get(7)?,
+        reasoning: row.get(8)?,
+        cost: rows::cost(row, 9)?,
+    };
+    Ok((row.get(12)?, spender, tally))
 }

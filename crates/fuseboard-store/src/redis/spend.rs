@@ -1,10 +1,11 @@
 //! Spend by the hour, and grants.
 
-use super::{QUICK, Redis, SETTLE, rows};
+use super::{QUICK, Redis, SETTLE, SLOW, rows};
 use crate::{Draw, Drawn, Millis, Settlement, Spender, StoreError, Tally, Usd};
 use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 const HOURS_A_READ: usize = 24;
+const USUAL_MOST_SPENDERS: usize = 1000;
 
 /// A settlement keeps its number when it is made again, so that Redis counts it once.
 #[derive(Default)]
@@ -29,7 +30,8 @@ impl Redis {
             let nobody = spender_text(&Spender { agent: agent.clone(), ..Spender::default() });
             script.arg((agent, nobody, period.start, period.end, limit.nanos(), wanted.nanos()));
         }
-        let drawn: Vec<[u64; 3]> = self.quick.run(&script, QUICK).await?;
+        let limit = if it.spend.len() > USUAL_MOST_SPENDERS { SLOW } else { QUICK };
+        let drawn: Vec<[u64; 3]> = self.quick.run(&script, limit).await?;
         settlements.unheard = None;
         let amounts = drawn.into_iter().map(|nanos| nanos.map(Usd::from_nanos));
         Ok(amounts.map(|[spent, granted, abandoned]| Drawn { spent, granted, abandoned }).collect())

@@ -1,5 +1,4 @@
 use super::{Answer, Shared, json};
-use crate::config::unknown;
 use axum::{
     Json,
     extract::{Path, State},
@@ -50,15 +49,16 @@ pub(super) async fn switch<const OPEN: bool>(
     State(app): Shared,
     Path(name): Path<String>,
 ) -> Answer {
-    let upstreams = app.board.upstreams();
-    let missing = || {
-        Code::NotFound.with(unknown(
-            "upstream",
-            &name,
-            upstreams.iter().map(|upstream| upstream.name()),
-        ))
-    };
-    let upstream = upstreams.iter().find(|upstream| upstream.name() == name).ok_or_else(missing)?;
-    app.pipelines.set(Switch::ForcedOpen(name), OPEN).await?;
+    let upstream = app.upstream(&name)?;
+    if let Some(fleet) = &app.fleet {
+        upstream.set_forced_open(OPEN);
+        fleet.sync().await.map_err(|error| {
+            let so_far =
+                "it is in effect on this board, and will reach the others once Redis is back";
+            Code::StoreUnavailable.with(format!("{so_far}: {error}"))
+        })?;
+    } else {
+        app.pipelines.set(Switch::ForcedOpen(name), OPEN).await?;
+    }
     json(&BreakerView::of(upstream))
 }

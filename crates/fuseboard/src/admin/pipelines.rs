@@ -3,6 +3,7 @@ use axum::extract::{Path, State};
 use fuseboard_engine::pipeline::Overview;
 use fuseboard_store::Switch;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 #[derive(Deserialize, Serialize)]
 pub struct PipelineView {
@@ -11,6 +12,9 @@ pub struct PipelineView {
     pub paused: bool,
     pub oldest_event_age_seconds: f64,
     pub stages: Vec<Counts>,
+    /// By `from`, `to` and `dead_letters`: why that topic is not working on this board.
+    #[serde(default)]
+    pub topic_errors: BTreeMap<String, String>,
 }
 
 /// Of a pipeline, or of one stage.
@@ -32,14 +36,16 @@ impl Counts {
 }
 
 impl From<Overview> for PipelineView {
-    fn from(Overview { name, paused, oldest, stages }: Overview) -> Self {
+    fn from(Overview { name, paused, oldest, stages, topics }: Overview) -> Self {
         let all = Counts::new(
             name,
             std::array::from_fn(|state| stages.iter().map(|stage| stage.events[state]).sum()),
         );
         let stages =
             stages.into_iter().map(|stage| Counts::new(stage.name, stage.events)).collect();
-        Self { all, paused, oldest_event_age_seconds: oldest.as_secs_f64(), stages }
+        let topic_errors =
+            topics.into_iter().filter_map(|(key, why)| Some((key.into(), why?))).collect();
+        Self { all, paused, oldest_event_age_seconds: oldest.as_secs_f64(), stages, topic_errors }
     }
 }
 
@@ -47,10 +53,13 @@ impl From<Overview> for PipelineView {
 pub struct StoreView {
     /// Why its latest write failed.
     pub error: Option<String>,
+    /// How many share it, if it is Redis and can be reached.
+    pub boards: Option<usize>,
 }
 
 pub(super) async fn store(State(app): Shared) -> Answer {
-    json(&StoreView { error: app.store_error().map(|error| error.0) })
+    let boards = app.fleet.as_ref().and(app.membership.boards().ok());
+    json(&StoreView { error: app.store_error().map(|error| error.0), boards })
 }
 
 pub(super) async fn list(State(app): Shared) -> Answer {

@@ -25,6 +25,7 @@ mod events;
 mod export;
 mod filters;
 mod init;
+mod migrate;
 mod output;
 mod pipeline;
 mod remote;
@@ -69,6 +70,8 @@ enum Command {
     Dlq(dlq::Arguments),
     /// Pause or resume a pipeline
     Pipeline(pipeline::Arguments),
+    /// Copy a stopped board's folder into the Redis that the config names
+    Migrate(migrate::Arguments),
     /// Print the config's JSON Schema, for editors
     Schema,
 }
@@ -116,6 +119,7 @@ fn run(command: Command) -> Result<(), Exit> {
         Command::Events(arguments) => runtime()?.block_on(events::run(&arguments)),
         Command::Dlq(arguments) => runtime()?.block_on(dlq::run(&arguments)),
         Command::Pipeline(arguments) => runtime()?.block_on(pipeline::run(&arguments)),
+        Command::Migrate(arguments) => runtime()?.block_on(migrate::run(&arguments)),
         Command::Schema => {
             say!("{:#}", config::schema().as_value());
             Ok(())

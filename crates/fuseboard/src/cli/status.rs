@@ -33,11 +33,22 @@ pub async fn run(remote: &Remote) -> Result<(), Exit> {
         ["UPSTREAM", "STATE", "FOR", "NEXT PROBE", "RUNNING", "WAITING", "WHY"],
         breakers.iter().map(row),
     );
+    if let Some(boards) = store.boards {
+        say!(
+            "\nThe fleet has {}. RUNNING and WAITING above are this one's.",
+            output::counted(boards, "board")
+        );
+    }
     let pipelines = pipelines?;
     if !pipelines.is_empty() {
         say!();
         let header = ["PIPELINE", "STAGE", "QUEUED", "RUNNING", "PARKED", "DONE", "DEAD", "OLDEST"];
         output::table(header, pipelines.iter().flat_map(pipeline_rows));
+    }
+    for pipeline in &pipelines {
+        for (key, why) in &pipeline.topic_errors {
+            say!("{}", output::printable(&format!("{}: `{key}` waits: {why}", pipeline.all.name)));
+        }
     }
     spend::budgets(&budgets);
     Ok(())

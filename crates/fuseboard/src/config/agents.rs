@@ -15,7 +15,7 @@ use serde_saphyr::Location;
 use std::time::Duration;
 
 pub fn read(reader: &mut Reader, file: &File, upstreams: &[UpstreamPlan]) -> Vec<AgentPlan> {
-    if entries(&file.agents).is_empty() {
+    if entries(&file.agents).is_empty() && upstreams.iter().all(|it| it.api != Api::None) {
         reader.error(
             Location::UNKNOWN,
             "there are no `agents`, so callers would have nothing to call",
@@ -47,6 +47,10 @@ fn read_agent(
             );
             continue;
         };
+        if known[index].api == Api::None {
+            reader.error(*at, format_args!("{wanted:?} has `api: none`, so it only lends permits"));
+            continue;
+        }
         let this_is_service = known[index].api == Api::Http;
         if upstreams.contains(&index) {
             reader.error(

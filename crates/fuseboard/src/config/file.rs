@@ -28,7 +28,7 @@ pub struct File {
     pub max_body: Option<Field<ByteSize>>,
     /// The memory for every agent's `fallback.cache` together. Default: 64MiB.
     pub max_cache: Option<Field<ByteSize>>,
-    /// The folder for events and spend, relative to this file. Default: fuseboard-data.
+    /// A folder for events and spend, relative to this file, or a redis:// or rediss:// URL. Default: fuseboard-data.
     #[serde(default, deserialize_with = "not_blank")]
     pub store: Option<Field<Text>>,
     /// The size of all unfinished events together; past it, new ones are refused. Default: 10GiB.
@@ -69,7 +69,7 @@ pub struct Alerts {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Upstream {
-    /// `http` for a service, or the API that a model speaks. Default: http.
+    /// `http` for a service, the API that a model speaks, or `none` for permits only. Default: http.
     #[serde(default, deserialize_with = "not_blank")]
     pub api: Option<Field<Api>>,
     /// For a model, the base URL as its maker's SDK takes it. Default: the maker's.
@@ -263,7 +263,11 @@ pub struct Pipeline {
     #[serde(default, deserialize_with = "not_blank")]
     pub max_cost_usd: Option<Field<Dollars>>,
     /// Where each result is delivered.
-    pub to: Option<To>,
+    pub to: Option<Placed<To>>,
+    /// A topic whose records become events.
+    pub from: Option<Source>,
+    /// A topic that gets a copy of each dead letter.
+    pub dead_letters: Option<Copies>,
 }
 
 /// One name gives that body as it is. A list gives one JSON object, keyed by the names.
@@ -282,9 +286,46 @@ pub struct Stage {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct To {
-    pub agent: Field<Text>,
+    pub agent: Option<Field<Text>>,
+    /// In place of an agent.
+    pub kafka: Option<Topic>,
     /// Stages, or `event`. Default: the result.
     pub input: Option<Input>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Source {
+    pub kafka: ReadTopic,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Copies {
+    pub kafka: Topic,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct ReadTopic {
+    /// HOST:PORT, or several with commas between.
+    pub brokers: Field<Text>,
+    pub topic: Field<Text>,
+    /// The consumer group. Default: fuseboard.
+    #[serde(default, deserialize_with = "not_blank")]
+    pub group: Option<Field<Text>>,
+    /// librdkafka's settings, such as those for SASL and TLS.
+    pub properties: Option<Entries<Field<Text>>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Topic {
+    /// HOST:PORT, or several with commas between.
+    pub brokers: Field<Text>,
+    pub topic: Field<Text>,
+    /// librdkafka's settings, such as those for SASL and TLS.
+    pub properties: Option<Entries<Field<Text>>>,
 }
 
 #[derive(Deserialize, JsonSchema)]

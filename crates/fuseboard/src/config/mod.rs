@@ -13,16 +13,19 @@ mod pipelines;
 mod prompting;
 mod reader;
 mod settings;
+mod store;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod topics;
 mod upstreams;
 mod values;
 
 pub use nearest::unknown;
+pub use store::StorePlan;
 pub use values::duration;
 
-use crate::keys::Keys;
+use crate::{kafka::Topics, keys::Keys};
 use anyhow::{Context, bail};
 use bytesize::ByteSize;
 use file::File;
@@ -46,19 +49,12 @@ pub struct Config {
     pub admin: SocketAddr,
     pub keys: Keys,
     pub plan: Plan,
-    pub pipelines: Vec<PipelinePlan>,
+    pub pipelines: Vec<(PipelinePlan, Topics)>,
     pub store: StorePlan,
     pub max_backlog: u64,
     pub webhook: Option<Uri>,
     pub breaker_open_for: Duration,
     pub warnings: Vec<String>,
-}
-
-pub enum StorePlan {
-    Folder(PathBuf),
-    /// The default folder, of a board that has neither events nor budgets to keep.
-    FolderIfPossible(PathBuf),
-    Memory,
 }
 
 /// How to reach one of a running board's ports.
@@ -102,7 +98,7 @@ impl Source {
         let pipelines = pipelines::read(&mut reader, &file, &agents, &upstreams);
         let needs_store =
             !pipelines.is_empty() || agents.iter().any(|agent| agent.budget.is_some());
-        let store = pipelines::store(&mut reader, &file, &self.folder, needs_store);
+        let store = store::read(&mut reader, &file, &self.folder, needs_store);
         let alerts = file.alerts.as_ref();
         let webhook =
             alerts.and_then(|keys| reader.read("webhook", &keys.webhook.text)).map(|Url(url)| url);

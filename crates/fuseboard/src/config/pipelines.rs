@@ -1,20 +1,17 @@
 use super::{
-    StorePlan,
-    field::{OffOr, Placed, TextOr, entries, place},
+    field::{OffOr, Placed, TextOr, entries},
     file::{self, File},
     money,
     nearest::unknown,
     reader::Reader,
+    topics,
     values::Text,
 };
+use crate::kafka::{Topic, Topics};
 use fuseboard_engine::{
-    pipeline::EVENT,
+    pipeline::{EVENT, TO},
     plan::{AgentPlan, Input, PipelinePlan, Redrive, StagePlan, UpstreamPlan},
 };
-use std::path::Path;
-
-/// The stage that delivers a result.
-const TO: &str = "to";
 
 /// The pipelines of the file, and one for each agent that queues its calls.
 pub fn read(
@@ -22,8 +19,8 @@ pub fn read(
     file: &File,
     agents: &[AgentPlan],
     upstreams: &[UpstreamPlan],
-) -> Vec<PipelinePlan> {
-    let mut pipelines = Vec::new();
+) -> Vec<(PipelinePlan, Topics)> {
+    let mut pipelines = Vec::<(PipelinePlan, Topics)>::new();
     for (name, keys) in entries(&file.pipelines) {
         if agents.iter().any(|agent| agent.queue && agent.name == name.value) {
             reader.error(
@@ -34,40 +31,44 @@ pub fn read(
                 ),
             );
         }
-        let pipeline = read_pipeline(reader, name, keys, agents);
+        let (pipeline, topics) = read_pipeline(reader, name, keys, agents);
+        check_topics(reader, name, &topics, &pipelines);
         let used =
             agents.iter().filter(|it| pipeline.stages.iter().any(|stage| stage.agent == it.name));
-        pipelines.push(PipelinePlan {
-            max_cost: money::max_cost(reader, keys, used, upstreams),
-            ..pipeline
-        });
+        let max_cost = money::max_cost(reader, keys, used, upstreams);
+        pipelines.push((PipelinePlan { max_cost, ..pipeline }, topics));
     }
-    pipelines.extend(agents.iter().filter(|agent| agent.queue).map(
-        |AgentPlan { name, .. }| {
-            PipelinePlan::new(
-                name.clone(),
-                vec![StagePlan { name: name.clone(), agent: name.clone(), input: Input::Previous }],
-            )
-        },
-    ));
+    for AgentPlan { name, .. } in agents.iter().filter(|agent| agent.queue) {
+        let stage = StagePlan { name: name.clone(), agent: name.clone(), input: Input::Previous };
+        pipelines.push((PipelinePlan::new(name.clone(), vec![stage]), Topics::default()));
+    }
     pipelines
 }
 
-pub fn store(reader: &mut Reader, file: &File, beside: &Path, is_needed: bool) -> StorePlan {
-    let Some((at, Text(folder))) = place(&file.store).zip(reader.get("store", &file.store)) else {
-        let folder = beside.join("fuseboard-data");
-        return if is_needed {
-            StorePlan::Folder(folder)
-        } else {
-            StorePlan::FolderIfPossible(folder)
-        };
-    };
-    if folder.contains("://") {
-        reader.error(at, "store: only a folder is built yet, not a URL");
-    } else if folder.is_empty() {
-        reader.error(at, "store: the path is empty");
+fn check_topics(
+    reader: &mut Reader,
+    name: &Placed<String>,
+    topics: &Topics,
+    earlier: &[(PipelinePlan, Topics)],
+) {
+    let Some(from) = &topics.from else { return };
+    let is_same = |other: &&Topic| (&other.brokers, &other.name) == (&from.brokers, &from.name);
+    if topics.to.iter().map(|(topic, _)| topic).chain(&topics.dead_letters).any(|it| is_same(&it)) {
+        reader.error(
+            name.at,
+            "it writes to the topic that it reads, so each record would go round for ever",
+        );
     }
-    StorePlan::Folder(beside.join(folder))
+    for (other, theirs) in earlier {
+        if theirs.from.iter().filter(is_same).any(|it| it.group == from.group) {
+            let remedy =
+                "so each would get only some of its records; give this one a `group` of its own";
+            reader.error(
+                name.at,
+                format_args!("{:?} reads the same topic in the same group, {remedy}", other.name),
+            );
+        }
+    }
 }
 
 fn read_pipeline(
@@ -75,7 +76,7 @@ fn read_pipeline(
     name: &Placed<String>,
     keys: &file::Pipeline,
     agents: &[AgentPlan],
-) -> PipelinePlan {
+) -> (PipelinePlan, Topics) {
     if keys.stages.is_empty() {
         reader.error(name.at, format_args!("{:?} needs at least one stage", name.value));
     }
@@ -93,13 +94,21 @@ fn read_pipeline(
             ),
         }
     }
-    if let Some(to) = &keys.to {
-        stages.add(
-            reader,
-            &to.agent.text,
-            Some(&Placed { value: TO.into(), at: to.agent.text.at }),
-            &to.input,
-        );
+    let mut topics = Topics {
+        from: keys.from.as_ref().map(|keys| topics::source(reader, keys)),
+        to: None,
+        dead_letters: keys.dead_letters.as_ref().map(|keys| topics::sink(reader, &keys.kafka)),
+    };
+    if let Some(Placed { value: to, at }) = &keys.to {
+        let name = Placed { value: TO.into(), at: *at };
+        match (&to.agent, &to.kafka) {
+            (Some(agent), None) => stages.add(reader, &agent.text, Some(&name), &to.input),
+            (None, Some(topic)) => {
+                stages.check_name(reader, &name);
+                topics.to = Some((topics::sink(reader, topic), stages.input(reader, &to.input)));
+            }
+            _ => reader.error(*at, "`to` takes either `agent` or `kafka`"),
+        }
     }
     let usual = PipelinePlan::new(reader.name(name), stages.so_far);
     let redrive = match &keys.redrive {
@@ -110,7 +119,7 @@ fn read_pipeline(
             times: reader.count("times", &keys.times, 1000).unwrap_or(Redrive::DEFAULT.times),
         }),
     };
-    PipelinePlan {
+    let plan = PipelinePlan {
         delivers: keys.to.is_some(),
         concurrency: reader
             .count("concurrency", &keys.concurrency, 10_000)
@@ -119,7 +128,8 @@ fn read_pipeline(
         max_age: reader.limit("max_age", &keys.max_age).unwrap_or(usual.max_age),
         keep_done: reader.limit("keep_done", &keys.keep_done).unwrap_or(usual.keep_done),
         ..usual
-    }
+    };
+    (plan, topics)
 }
 
 struct Stages<'a> {
@@ -141,18 +151,7 @@ impl Stages<'_> {
         else {
             return;
         };
-        let stage = reader.name(&Placed { value, at: name.at });
-        if stage == EVENT {
-            reader.error(
-                name.at,
-                format_args!("a stage cannot be named {EVENT:?}, which stands for the first body"),
-            );
-        } else if self.has(&stage) {
-            reader.error(
-                name.at,
-                format_args!("there is already a stage {stage:?}; give one of them a `name`"),
-            );
-        }
+        let stage = self.check_name(reader, &Placed { value, at: name.at });
         match self.agents.iter().find(|known| known.name == wanted) {
             None => reader.error(
                 agent.at,
@@ -172,7 +171,28 @@ impl Stages<'_> {
                 }
             }
         }
-        let input = match input {
+        let input = self.input(reader, input);
+        self.so_far.push(StagePlan { name: stage, agent: wanted, input });
+    }
+
+    fn check_name(&self, reader: &mut Reader, name: &Placed<String>) -> String {
+        let stage = reader.name(name);
+        if stage == EVENT {
+            reader.error(
+                name.at,
+                format_args!("a stage cannot be named {EVENT:?}, which stands for the first body"),
+            );
+        } else if self.has(&stage) {
+            reader.error(
+                name.at,
+                format_args!("there is already a stage {stage:?}; give one of them a `name`"),
+            );
+        }
+        stage
+    }
+
+    fn input(&self, reader: &mut Reader, input: &Option<file::Input>) -> Input {
+        match input {
             None => Input::Previous,
             Some(Placed { value: TextOr::Text(one), at }) => {
                 Input::One(self.source(reader, &Placed { value: one.clone(), at: *at }))
@@ -187,8 +207,7 @@ impl Stages<'_> {
                 }
                 Input::Join(names)
             }
-        };
-        self.so_far.push(StagePlan { name: stage, agent: wanted, input });
+        }
     }
 
     fn has(&self, stage: &str) -> bool {

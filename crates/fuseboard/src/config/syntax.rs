@@ -5,7 +5,7 @@ use anyhow::anyhow;
 use serde_saphyr::{Error, Location, MessageFormatter, UserMessageFormatter};
 
 /// Keys of features to come. They get no "did you mean".
-const NOT_BUILT: &[&str] = &["dead_letters", "from", "hedge_after", "kafka", "triage"];
+const NOT_BUILT: &[&str] = &["hedge_after", "triage"];
 
 pub fn parse(source: &Source) -> anyhow::Result<File> {
     let options = serde_saphyr::options! {
@@ -66,6 +66,10 @@ fn misplaced(key: &str) -> Option<String> {
         schema.get("definitions")?.as_object()?.iter().map(|(name, block)| match name.as_str() {
             "Agent" | "Upstream" => (format!("in an {}", name.to_lowercase()), block),
             "Pipeline" | "Stage" => (format!("in a {}", name.to_lowercase()), block),
+            "Source" => ("under `from`".into(), block),
+            "Copies" => ("under `dead_letters`".into(), block),
+            "ReadTopic" => ("under `from.kafka`".into(), block),
+            "Topic" => ("under `kafka`".into(), block),
             _ => (format!("under `{}`", name.to_lowercase()), block),
         });
     let blocks = blocks.chain([("at the top level".into(), schema.as_value())]);

@@ -32,6 +32,12 @@ fn with_pipeline(keys: &str) -> String {
     with_top(&format!("pipelines:\n  p: {{{keys}}}"))
 }
 
+fn with_topic(keys: &str) -> String {
+    with_pipeline(&format!(
+        "stages: [a], from: {{kafka: {{brokers: h, topic: in}}}}, to: {{kafka: {{{keys}}}}}"
+    ))
+}
+
 fn with_top(keys: &str) -> String {
     format!("{keys}\n{}", with_upstream(""))
 }
@@ -84,7 +90,11 @@ fn a_mistake_is_reported_with_its_place_and_its_cause() {
             "4:21: verdicts: unknown value \"faild\"; did you mean \"failed\"?",
         ),
         (with_upstream("verdicts: {4xx: failed}"), "4:16: verdicts: expected an HTTP status"),
-        (with_upstream("api: none"), "4:10: api: \"none\" is not built yet"),
+        (
+            with_top("").replace("upstreams:\n", "upstreams:\n  n: {api: none, url: 'http://h'}\n"),
+            "3:3: with `api: none` nothing is sent, so `url` would do nothing",
+        ),
+        (with_upstream("api: none").replace("url: http://h", ""), "\"u\" has `api: none`"),
         (with_upstream("price: {input: 1, output: 1}"), "4:12: `price` is for a model"),
         (with_upstream("api: openai\n    price: {input: 1}"), "5:12: `price` needs `output` too"),
         (
@@ -157,7 +167,10 @@ fn a_mistake_is_reported_with_its_place_and_its_cause() {
         (with_top("keys: {a: k, b: k}"), "1:17: \"b\" has the same key as \"a\""),
         (with_top("keys: {\"\\e[2J\": k}"), "1:8: a name has 1 to 128 characters"),
         (with_top("defaults: {url: 'http://h'}"), "1:17: `url` belongs to one upstream"),
-        (with_top("store: redis://:pw@h"), "1:8: store: only a folder is built yet"),
+        (with_top("store: postgres://h"), "1:8: store: expected redis://"),
+        (with_top("store: redis:/h"), "1:8: store: expected redis://"),
+        (with_top("store: redis://h?prefx=a"), "the only parameter"),
+        (with_top("store: 'redis://h?prefix={a}'"), "a prefix has 1 to 64"),
         (with_top("alerts: {}"), "`webhook` is missing"),
         (
             with_agent("{upstreams: [u], system: x}"),
@@ -185,7 +198,7 @@ fn a_mistake_is_reported_with_its_place_and_its_cause() {
         ),
         (
             with_pipeline("stages: [{agent: a, name: to}], to: {agent: a}"),
-            "2:51: there is already a stage \"to\"",
+            "2:43: there is already a stage \"to\"",
         ),
         (
             with_pipeline("stages: [{agent: a, input: [event, a]}]"),
@@ -193,7 +206,19 @@ fn a_mistake_is_reported_with_its_place_and_its_cause() {
         ),
         (with_pipeline("stages: [{agent: a, inptu: event}]"), "did you mean \"input\"?"),
         (with_pipeline("stages: [a], concurrency: 0"), "2:33: concurrency must be from 1 to 10000"),
-        (with_pipeline("stages: [a], to: {kafka: {}}"), "`kafka` is not built yet"),
+        (with_pipeline("stages: [a], to: {}"), "`to` takes either `agent` or `kafka`"),
+        (with_pipeline("stages: [a], to: {kafka: {topic: t}}"), "`brokers` is missing"),
+        (with_topic("brokers: 'kafka://h:1', topic: t"), "brokers: expected HOST:PORT"),
+        (with_topic("brokers: h, topic: '^a.*'"), "topic: expected 1 to 249"),
+        (with_topic("brokers: h, topic: t, group: g"), "belong here, but under `from.kafka`"),
+        #[cfg(feature = "kafka")]
+        (
+            with_topic("brokers: h, topic: t, properties: {sasl.pasword: x}"),
+            "sasl.pasword: No such",
+        ),
+        #[cfg(feature = "kafka")]
+        (with_topic("brokers: h, topic: t, properties: {acks: 0}"), "count as delivered"),
+        (with_topic("brokers: h, topic: in"), "would go round for ever"),
         (
             with_agent(
                 "{upstreams: [model], prompt: '{{ stages.x }}'}\npipelines: {p: {stages: [a]}}",
@@ -255,6 +280,10 @@ fn no_error_shows_a_secret() {
         with_upstream("headers: {'Authorization: sk-hidden': x}"),
         with_upstream("").replace("http://h", "http://me:sk-hidden@h"),
         with_top("keys: sk-hidden"),
+        with_top("store: redis://:sk/hidden@h"),
+        with_top("store: redis://:hidden@h/hidden"),
+        with_topic("brokers: h, topic: t, properties: {security.protocol: hidden}"),
+        with_topic("brokers: 'me:hidden@h', topic: t"),
         with_top("alerts: {webhook: hooks.example/sk-hidden}"),
     ] {
         let error = load(&text).err().unwrap();

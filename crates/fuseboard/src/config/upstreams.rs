@@ -1,5 +1,5 @@
 use super::{
-    field::{Placed, entries, place},
+    field::{OffOr, Placed, entries, place},
     file::{File, IDENTITY, Upstream},
     money,
     reader::Reader,
@@ -52,11 +52,14 @@ fn read_upstream(
     let api = keys.api.as_ref().map_or(Api::Http, |field| {
         reader.read("api", &field.text).unwrap_or(Api::Model(Provider::OpenAi))
     });
-    let is_service = api == Api::Http;
+    let is_service = !matches!(api, Api::Model(_));
+    if api == Api::None {
+        refuse_keys_for_sending(reader, name, keys);
+    }
     let url = read_url(reader, name, keys, api);
     let model = reader.get("model", &keys.model).map(|model| model.0);
     match place(&keys.model) {
-        Some(at) if is_service => {
+        Some(at) if api == Api::Http => {
             reader.error(at, "a service has no `model`; for a model, add `api: openai`")
         }
         Some(at) if model.as_deref() == Some("") => reader.error(at, "model: the name is empty"),
@@ -94,8 +97,31 @@ fn read_upstream(
     }
 }
 
+fn refuse_keys_for_sending(reader: &mut Reader, name: &Placed<String>, keys: &Upstream) {
+    let given = [
+        ("url", keys.url.is_some()),
+        ("model", keys.model.is_some()),
+        ("api_key", keys.api_key.is_some()),
+        ("headers", keys.headers.is_some()),
+        ("price", keys.price.is_some()),
+        ("connect_timeout", keys.connect_timeout.is_some()),
+        ("first_token_timeout", keys.first_token_timeout.is_some()),
+        ("idle_timeout", keys.idle_timeout.is_some()),
+        ("idempotent", keys.idempotent.is_some()),
+        ("verdicts", keys.verdicts.is_some()),
+        ("retry", matches!(keys.retry, Some(OffOr::On(_)))),
+    ];
+    for (key, _) in given.into_iter().filter(|(_, is_given)| *is_given) {
+        reader.error(
+            name.at,
+            format_args!("with `api: none` nothing is sent, so `{key}` would do nothing"),
+        );
+    }
+}
+
 fn read_url(reader: &mut Reader, name: &Placed<String>, keys: &Upstream, api: Api) -> Uri {
     let (default, routes, needed): (_, &[&str], _) = match api {
+        Api::None => return Uri::from_static("http://none.invalid"),
         Api::Http => (None, &[], "a `url`, or an `api` such as `openai`"),
         Api::Model(provider) => {
             let routes: &[&str] = match provider {
@@ -127,7 +153,7 @@ fn read_headers(reader: &mut Reader, keys: &Upstream, api: Api) -> HeaderMap {
         }
         Some((at, Key(key))) => {
             let (name, scheme) = match api {
-                Api::Http => (header::AUTHORIZATION, "Bearer "),
+                Api::Http | Api::None => (header::AUTHORIZATION, "Bearer "),
                 Api::Model(provider) => provider.key_header(),
             };
             add_header(reader, &mut headers, at, name.as_str(), &format!("{scheme}{key}"))

@@ -198,8 +198,6 @@ impl Value for StatusCode {
 
 /// A value that is one of a few words.
 trait Choice: Sized {
-    const NOT_BUILT: &[&str] = &[];
-
     fn choices() -> Vec<(&'static str, Self)>;
 }
 
@@ -207,16 +205,7 @@ impl<T: Choice> Value for T {
     fn read(text: &str, written: &str) -> Result<Self, String> {
         let words = || Self::choices().into_iter().map(|(word, _)| word);
         let chosen = Self::choices().into_iter().find(|(word, _)| *word == text.trim());
-        chosen.map(|(_, value)| value).ok_or_else(|| {
-            if Self::NOT_BUILT.contains(&text) {
-                format!(
-                    "{written:?} is not built yet; this release has {}",
-                    words().collect::<Vec<_>>().join(", ")
-                )
-            } else {
-                unknown("value", written, words())
-            }
-        })
+        chosen.map(|(_, value)| value).ok_or_else(|| unknown("value", written, words()))
     }
 
     fn schema() -> Json {
@@ -225,8 +214,6 @@ impl<T: Choice> Value for T {
 }
 
 impl Choice for Api {
-    const NOT_BUILT: &[&str] = &["none"];
-
     fn choices() -> Vec<(&'static str, Self)> {
         vec![
             ("http", Self::Http),
@@ -234,6 +221,7 @@ impl Choice for Api {
             ("azure", Self::Model(Provider::Azure)),
             ("anthropic", Self::Model(Provider::Anthropic)),
             ("gemini", Self::Model(Provider::Gemini)),
+            ("none", Self::None),
         ]
     }
 }

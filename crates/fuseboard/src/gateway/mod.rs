@@ -1,6 +1,7 @@
 //! The `listen` port: routes a request to an agent or a pipeline, and gives the reply to the caller.
 
 mod events;
+mod permits;
 mod reply;
 
 use crate::{
@@ -21,7 +22,7 @@ use std::{borrow::Cow, convert::Infallible, sync::Arc};
 
 const ROUTES: &str = "this port serves /agents/{agent}, GET /v1/models, POST /v1/chat/completions, \
     /v1/responses, /v1/embeddings, /v1/messages and /v1/messages/count_tokens, \
-    POST /pipelines/{pipeline}/events and GET /events/{id}";
+    POST /permits/{upstream}, POST /pipelines/{pipeline}/events and GET /events/{id}";
 
 #[expect(clippy::large_enum_variant, reason = "a box would cost every call an allocation")]
 enum Routed<'a> {
@@ -123,6 +124,10 @@ async fn answer(
         }
         (&Method::POST, ["pipelines", name, "events"]) => {
             events::accept(app, &decoded(name), caller, head, body).await
+        }
+        (&Method::POST, ["permits", name]) => permits::lend(app, &decoded(name)).await,
+        (&Method::POST, ["permits", name, id]) => {
+            permits::report(app, &decoded(name), id, body).await
         }
         (&Method::GET, ["events", id]) => events::show(app, id, head.uri.query()).await,
         (&Method::GET, ["events", id, "result"]) => {

@@ -7,8 +7,12 @@ mod connections;
 mod docs;
 mod durability;
 mod events;
+mod fleet;
 mod formats;
+#[cfg(feature = "kafka")]
+mod kafka;
 mod outages;
+mod permits;
 mod proxy;
 mod send;
 mod support;

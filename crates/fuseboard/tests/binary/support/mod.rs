@@ -1,7 +1,10 @@
 mod board;
+#[path = "../../../../fuseboard-core/tests/support/redis.rs"]
+mod redis_server;
 mod service;
 
-pub use board::{Board, fuseboard, run};
+pub use board::{Answer, Board, fuseboard, run};
+pub use redis_server::RedisServer;
 pub use service::{Service, reply};
 
 use std::time::{Duration, Instant};

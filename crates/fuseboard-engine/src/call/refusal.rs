@@ -1,0 +1,28 @@
+//! What a caller is told of an upstream that would not take an attempt.
+
+use crate::{Code, Error, Upstream};
+use fuseboard_core::{breaker::State, policy::Refusal};
+use std::time::Duration;
+
+pub(crate) fn of(upstream: &Upstream, refusal: Refusal) -> Error {
+    match refusal {
+        Refusal::CircuitOpen(refused) => {
+            let why = match refused.state {
+                State::ForcedOpen => "its breaker was opened by a person",
+                State::HalfOpen => "its breaker is half-open, and waits for its probes",
+                _ => "its breaker is open",
+            };
+            because(upstream, Code::CircuitOpen, why, refused.retry_after)
+        }
+        Refusal::Throttled { retry_after, .. } => throttled(upstream, retry_after),
+        _ => because(upstream, Code::Overloaded, "its bulkhead is full", Duration::ZERO),
+    }
+}
+
+pub(crate) fn throttled(upstream: &Upstream, hint: Duration) -> Error {
+    because(upstream, Code::Overloaded, "its rate limit asks for a pause", hint)
+}
+
+pub(super) fn because(upstream: &Upstream, code: Code, why: &str, retry_after: Duration) -> Error {
+    Error { code, message: format!("{}: {why}", upstream.name()), retry_after: Some(retry_after) }
+}

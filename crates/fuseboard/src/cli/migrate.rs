@@ -1,0 +1,82 @@
+//! Copies a stopped board's folder into the Redis that the config names.
+
+use super::{ConfigPath, Exit, output::counted};
+use crate::config::StorePlan;
+use anyhow::{Context, anyhow};
+use clap::Args;
+use fuseboard_core::{Policy, fleet::Fleet};
+use fuseboard_store::{Accepted, Batch, Embedded, Peers, Redis, Settlement, Store, Switch};
+use std::{path::PathBuf, sync::Arc};
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The store of a board that has been stopped; nothing in it is removed
+    folder: PathBuf,
+    #[command(flatten)]
+    path: ConfigPath,
+}
+
+pub async fn run(Arguments { folder, path }: &Arguments) -> Result<(), Exit> {
+    let StorePlan::Redis(url) = path.load()?.store else {
+        return Err(Exit::BadInput(anyhow!("the config's `store` must be the Redis to copy into")));
+    };
+    let source = Embedded::open_existing(folder)
+        .with_context(|| format!("cannot open the store {}", folder.display()))
+        .map_err(Exit::BadInput)?;
+    let target = Redis::new(&url)?;
+    target.inspect().await?.iter().for_each(|risk| complain!("warning: {risk}"));
+    let copied =
+        copy(&source, &target, &url, &format!("migrated/{}", source.fingerprint().await?)).await;
+    let _ = target.leave().await;
+    let (new, there) = copied.context("the copy is not complete; it is safe to run this again")?;
+    say!("Copied {}, with spend, pauses and forced breakers.", counted(new, "event"));
+    if there > 0 {
+        say!(
+            "Left out {} that Redis already has, by id or by Idempotency-Key.",
+            counted(there, "event")
+        );
+    }
+    Ok(())
+}
+
+/// Answers how many events were new, and how many were not. `mark` notes that all but the events is done.
+async fn copy(
+    source: &Embedded,
+    target: &Redis,
+    url: &str,
+    mark: &str,
+) -> anyhow::Result<(usize, usize)> {
+    // First, so that a fleet that is already running keeps to them.
+    if target.note(mark).await?.is_none() {
+        copy_switches(source, target, url).await?;
+        let spend = source.spend_by_hour().await?;
+        target.settle(Arc::new(Settlement { spend, ..Settlement::default() })).await?;
+        target.set_note(mark, String::new()).await?;
+    }
+    let (mut after, mut new, mut there) = (0, 0, 0);
+    loop {
+        let accept = source.whole_events(after).await?;
+        let Some(last) = accept.last() else { return Ok((new, there)) };
+        after = last.event.position;
+        let batch = Batch { accept, max_backlog: i64::MAX, ..Batch::default() };
+        for accepted in target.apply(Arc::new(batch)).await?.accepted {
+            *if accepted == Accepted::New { &mut new } else { &mut there } += 1;
+        }
+    }
+}
+
+async fn copy_switches(source: &Embedded, target: &Redis, url: &str) -> anyhow::Result<()> {
+    for switch in source.switches().await? {
+        if let Switch::ForcedOpen(name) = &switch {
+            let policy = Policy::builder().build()?;
+            let fleet = Fleet::new(url, [(name.as_str(), &policy)])?;
+            policy.breaker().force_open();
+            fleet.sync().await?;
+        } else {
+            target
+                .apply(Arc::new(Batch { switches: vec![(switch, true)], ..Batch::default() }))
+                .await?;
+        }
+    }
+    Ok(())
+}

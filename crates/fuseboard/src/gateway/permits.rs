@@ -1,0 +1,46 @@
+//! Lending an upstream's breaker and bulkhead, and hearing how the work went.
+
+use crate::{app::App, config::unknown, intake::read_body, respond};
+use bytes::Bytes;
+use fuseboard_core::{Judgement, Verdict};
+use fuseboard_engine::{Code, Error};
+use http::Response;
+use hyper::body::Incoming;
+use serde::Deserialize;
+use serde_json::json;
+use std::time::Duration;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Report {
+    verdict: String,
+    /// A rate limit's hint, in seconds.
+    retry_after: Option<f64>,
+}
+
+pub async fn lend(app: &App, upstream: &str) -> Result<Response<Bytes>, Error> {
+    let upstream = app.upstream(upstream)?;
+    let id = app.permits.lend(upstream).await?;
+    Ok(respond::json(&json!({"id": id, "timeout_seconds": upstream.timeout().as_secs_f64()})))
+}
+
+pub async fn report(
+    app: &App,
+    upstream: &str,
+    id: &str,
+    body: Incoming,
+) -> Result<Response<Bytes>, Error> {
+    let (upstream, bad) =
+        (app.upstream(upstream)?, |problem: String| Code::BadRequest.with(problem));
+    let Report { verdict: word, retry_after } =
+        serde_json::from_slice(&read_body(body, app.max_body).await?).map_err(|error| {
+            bad(format!("expected a body such as {{\"verdict\": \"success\"}}: {error}"))
+        })?;
+    let verdict = Verdict::ALL.iter().find(|verdict| verdict.as_str() == word);
+    let verdict = verdict
+        .ok_or_else(|| bad(unknown("verdict", &word, Verdict::ALL.iter().map(|it| it.as_str()))))?;
+    let hint = Duration::try_from_secs_f64(retry_after.unwrap_or_default())
+        .map_err(|_| bad("retry_after is a number of seconds, from zero up".into()))?;
+    app.permits.report(upstream, id, Judgement::new(*verdict).with_hint(hint)).await?;
+    Ok(respond::json(&json!({"id": id, "verdict": word})))
+}

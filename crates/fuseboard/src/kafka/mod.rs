@@ -1,0 +1,38 @@
+//! Topics in and out, through librdkafka.
+
+#[cfg(not(feature = "kafka"))]
+mod absent;
+#[cfg(feature = "kafka")]
+mod client;
+#[cfg(feature = "kafka")]
+mod consumer;
+#[cfg(feature = "kafka")]
+mod producer;
+#[cfg(feature = "kafka")]
+mod record;
+
+#[cfg(not(feature = "kafka"))]
+pub use absent::{Source, check_property, outlet};
+#[cfg(feature = "kafka")]
+pub use {client::check_property, consumer::Source, producer::outlet};
+
+use fuseboard_engine::plan::Input;
+
+/// It has no `Debug`, since its properties may hold a password.
+#[derive(Clone)]
+#[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+pub struct Topic {
+    pub brokers: String,
+    pub name: String,
+    /// Set for one that is read.
+    pub group: Option<String>,
+    pub properties: Vec<(String, String)>,
+}
+
+/// One pipeline's.
+#[derive(Default)]
+pub struct Topics {
+    pub from: Option<Topic>,
+    pub to: Option<(Topic, Input)>,
+    pub dead_letters: Option<Topic>,
+}

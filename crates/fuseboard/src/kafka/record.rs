@@ -1,0 +1,42 @@
+use bytes::Bytes;
+use fuseboard_engine::pipeline::{Message, Origin};
+use rdkafka::message::{BorrowedMessage, Headers, Message as _};
+use std::{
+    cell::Cell,
+    panic::{self, AssertUnwindSafe},
+    sync::Once,
+};
+
+pub(super) type Record = (Origin, Message);
+
+pub(super) fn record(message: BorrowedMessage) -> Record {
+    let origin = Origin {
+        topic: message.topic().into(),
+        partition: message.partition(),
+        offset: message.offset(),
+        timestamp: message.timestamp().to_millis(),
+    };
+    let headers = message.headers().into_iter().flat_map(|headers| {
+        (0..headers.count()).filter_map(|index| {
+            // rdkafka panics at a name that is not UTF-8, and has no other way to read it.
+            let header = quietly(|| headers.try_get(index))??;
+            Some((header.key.into(), header.value.map(Bytes::copy_from_slice)))
+        })
+    });
+    let [key, value] = [message.key(), message.payload()].map(|it| it.map(Bytes::copy_from_slice));
+    (origin, Message { key, value, headers: headers.collect() })
+}
+
+/// `None` if it panics, which is then not reported.
+fn quietly<T>(work: impl FnOnce() -> T) -> Option<T> {
+    thread_local!(static IS_QUIET: Cell<bool> = const { Cell::new(false) });
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let report = panic::take_hook();
+        panic::set_hook(Box::new(move |panic| _ = (!IS_QUIET.get()).then(|| report(panic))));
+    });
+    IS_QUIET.set(true);
+    let result = panic::catch_unwind(AssertUnwindSafe(work));
+    IS_QUIET.set(false);
+    result.ok()
+}

@@ -1,0 +1,38 @@
+//! Opening the store that a config names.
+
+use crate::config::StorePlan;
+use anyhow::Context;
+use fuseboard_store::{Embedded, OpenError, Redis, Store};
+use std::sync::Arc;
+
+pub async fn open(plan: &StorePlan) -> anyhow::Result<Arc<dyn Store>> {
+    let folder = match plan {
+        StorePlan::Folder(folder) | StorePlan::FolderIfPossible(folder) => folder,
+        StorePlan::Redis(url) => return Ok(Arc::new(open_redis(url).await?)),
+        StorePlan::Memory => return Ok(Arc::new(Embedded::in_memory()?)),
+    };
+    let opened = match (Embedded::open(folder), plan) {
+        (Err(error), StorePlan::FolderIfPossible(_)) if !matches!(error, OpenError::Newer(_)) => {
+            tracing::warn!(
+                "spend and forced breakers will not outlast a restart: cannot open {}: {error}",
+                folder.display()
+            );
+            Embedded::in_memory()
+        }
+        (opened, _) => opened,
+    };
+    Ok(Arc::new(opened.with_context(|| format!("cannot open the store {}", folder.display()))?))
+}
+
+/// A board that restarts while Redis is down must still take calls, so only what waiting cannot mend stops it.
+async fn open_redis(url: &str) -> anyhow::Result<Redis> {
+    let store = Redis::new(url)?;
+    match store.inspect().await {
+        Ok(risks) => risks.iter().for_each(|risk| tracing::warn!("{risk}")),
+        Err(error) if error.is_lasting() => return Err(error).context("cannot use the store"),
+        Err(error) => {
+            tracing::warn!("starting without the store, whose settings go unchecked: {error}")
+        }
+    }
+    Ok(store)
+}
