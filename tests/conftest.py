@@ -11,7 +11,7 @@ import anthropic
 import openai
 import pytest
 from stand_ins import StandIn
-from support import eventually
+from support import eventually, is_listening
 
 BINARY = Path(os.environ.get("FUSEBOARD", "target/debug/fuseboard")).resolve()
 
@@ -68,6 +68,25 @@ def fuseboard(tmp_path):
 
 
 @pytest.fixture
+def start_process(tmp_path):
+    processes = []
+
+    def start(*command, port=None):
+        processes.append(
+            subprocess.Popen(
+                command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+            )
+        )
+        eventually(lambda: port is None or is_listening(port))
+        return processes[-1]
+
+    yield start
+    for process in processes:
+        process.kill()
+        process.communicate()
+
+
+@pytest.fixture
 def start_board(tmp_path):
     processes = []
 
@@ -79,7 +98,7 @@ def start_board(tmp_path):
             processes.append(
                 subprocess.Popen([BINARY, "serve"], cwd=tmp_path, stderr=stderr, env=own | (env or {}))
             )
-        eventually(lambda: log.read_text().endswith("\n"))
+        eventually(lambda: re.search("listening.*\n", log.read_text()) or processes[-1].poll() is not None)
         addresses = re.findall(r"http://[\d.:]+", log.read_text())
         assert len(addresses) == 2, log.read_text()
         return Board(*addresses, log, processes[-1])

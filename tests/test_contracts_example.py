@@ -2,7 +2,6 @@
 
 import json
 import os
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -14,25 +13,13 @@ EXAMPLE = Path(__file__).parent.parent / "examples/contracts"
 
 
 @pytest.fixture
-def start_agent(monkeypatch):
+def start_agent(monkeypatch, start_process):
     ports = {name: free_port() for name in ["parser", "extractor", "summariser"]}
     for name, port in ports.items():
         monkeypatch.setenv(f"{name.upper()}_URL", f"http://127.0.0.1:{port}")
-    processes = []
-
-    def is_listening(port):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    def start(name):
-        command = [sys.executable, EXAMPLE / "agents.py", name, str(ports[name])]
-        processes.append(subprocess.Popen(command, stderr=subprocess.DEVNULL))
-        eventually(lambda: is_listening(ports[name]))
-
-    yield start
-    for process in processes:
-        process.kill()
-        process.wait()
+    return lambda name: start_process(
+        sys.executable, EXAMPLE / "agents.py", name, str(ports[name]), port=ports[name]
+    )
 
 
 def test_an_outage_heals_and_the_truncated_pdf_is_mended(start_agent, start_board, fuseboard, tmp_path):

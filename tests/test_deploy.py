@@ -87,7 +87,9 @@ def test_every_panel_and_rule_reads_a_real_scrape(stand_in, board_over, promethe
         "max_tokens": 5,
         "fallback": {"static": {"text": "Later"}},
     }
-    board = board_over(down, well, refusing, agent=agent, more="pipelines: {p: {stages: [m2]}}")
+    copies = {"kafka": {"brokers": f"127.0.0.1:{free_port()}", "topic": "t"}}
+    pipelines = {"p": {"stages": ["m2"], "dead_letters": copies}}
+    board = board_over(down, well, refusing, agent=agent, more=f"pipelines: {json.dumps(pipelines)}")
     ask = prometheus(board)
     panels = json.loads((DEPLOY / "grafana/dashboard.json").read_text())["panels"]
     queries = [target["expr"] for panel in panels for target in panel.get("targets", [])]

@@ -72,6 +72,7 @@ tests:
     interval: 1m
     input_series:
       - {series: fuseboard_store_up, values: 1x4 0x20}
+      - {series: 'fuseboard_topic_up{pipeline="p",topic="from"}', values: 1x4 0x20}
       - {series: fuseboard_alerts_waiting, values: 0x4 2x20}
       - {series: 'up{job="fuseboard",instance="b"}', values: 1x4 0x20}
     promql_expr_test:
@@ -80,5 +81,6 @@ tests:
         eval_time: 15m
         exp_samples:
           - {labels: '{alertname="FuseboardStoreFailing"}', value: 1}
+          - {labels: '{alertname="FuseboardTopicFailing"}', value: 1}
           - {labels: '{alertname="FuseboardWebhookFailing"}', value: 1}
           - {labels: '{alertname="FuseboardDown"}', value: 1}

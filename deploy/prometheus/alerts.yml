@@ -61,7 +61,14 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: The store is failing, so new events are refused. Check its disk.
+          summary: The store is failing, so new events are refused. Check its disk, or Redis.
+
+      - alert: FuseboardTopicFailing
+        expr: fuseboard_topic_up == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The {{ $labels.topic }} topic of {{ $labels.pipeline }} is not working. `fuseboard status` says why.
 
       - alert: FuseboardWebhookFailing
         expr: fuseboard_alerts_waiting > 0

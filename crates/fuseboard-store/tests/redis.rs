@@ -203,3 +203,49 @@ async fn unsafe_settings_and_a_newer_format_are_found() {
     assert!(store.pulse(&Pulse::default()).await.is_err());
     assert_eq!(server.ask::<usize>("DBSIZE"), 1);
 }
+
+/// The first release of the format wrote it, and was then killed. It never changes.
+#[tokio::test]
+async fn a_dump_in_format_1_opens_whole() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("dump.rdb"), include_bytes!("fixtures/redis-format-1.rdb"))
+        .unwrap();
+    let server = RedisServer::start(&format!("--appendonly no --dir {}", folder.path().display()));
+    let store = &*server.open();
+    let events =
+        store.scan(Scan::Matching { filter: Filter::default(), after: 0 }, 9).await.unwrap();
+    let [done, dead, running, waiting] = &events[..] else { panic!("{events:?}") };
+    assert_eq!(
+        events.iter().map(|it| (&*it.meta["name"], it.state)).collect::<Vec<_>>(),
+        [
+            ("done", State::Done),
+            ("bad", State::Dead),
+            ("hang", State::Running),
+            ("waiting", State::Waiting)
+        ]
+    );
+    let result = store.body(&done.id, "stage/a").await.unwrap().unwrap();
+    assert_eq!((&result.bytes[..], done.cost.usd.dollars()), ("hé".as_bytes(), 0.5));
+    assert!(dead.reason.as_deref() == Some("rejected") && dead.record.contains("history"));
+    assert_eq!(store.scan(Scan::Abandoned, 9).await.unwrap(), std::slice::from_ref(running));
+    assert_eq!(store.switches().await.unwrap(), [Switch::Paused("p".into())]);
+    let keyed =
+        NewEvent { key: Some("a8cba68b168b07597dd52bfe55b5d193".into()), ..new("x", |_| {}) };
+    assert_eq!(accept(store, vec![keyed]).await, [Accepted::Repeat(done.id.clone())]);
+    let claims = vec![Claim { queue: queue("a"), now: waiting.due, ..claim_all().remove(0) }];
+    let claimed = apply(store, Batch { claims, ..Batch::default() }).await.claimed;
+    assert_eq!(claimed[0].events[0].1["event"].bytes, &b"\0\xff\n"[..]);
+    let draws =
+        vec![Draw { agent: "a".into(), period: 0..1 << 50, limit: Usd::MAX, wanted: Usd::ZERO }];
+    let drawn =
+        store.settle(Settlement { draws, ..Settlement::default() }.into()).await.unwrap()[0];
+    assert_eq!([drawn.spent, drawn.abandoned].map(Usd::dollars), [1.75, 1.25]);
+
+    let policy = fuseboard_core::Policy::builder().build().unwrap();
+    fuseboard_core::fleet::Fleet::new(&server.url(), [("b", &policy)])
+        .unwrap()
+        .sync()
+        .await
+        .unwrap();
+    assert_eq!(policy.breaker().state().as_str(), "forced_open");
+}
