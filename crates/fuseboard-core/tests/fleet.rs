@@ -95,6 +95,8 @@ async fn a_success_that_is_reported_late_does_not_end_a_later_streak() {
     let (server, config) = (RedisServer::default(), Config::new().consecutive_failures(3));
     let (first, second) =
         (Member::join(&server.url(), &config).await, Member::join(&server.url(), &config).await);
+    // A full Redis changes nothing.
+    server.ask::<()>("CONFIG SET maxmemory 1");
     first.calls("S");
     tokio::time::sleep(Duration::from_millis(500)).await;
     assert_eq!(second.calls("FF").state().await, State::Closed);

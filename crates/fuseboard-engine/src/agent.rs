@@ -3,7 +3,7 @@ use crate::{
     call::Cache,
     headers::{API_KEYS, is_credential},
     metrics::{AgentMetrics, ModelMetrics},
-    money::{Account, BudgetStatus},
+    money::{Account, BudgetStatus, Counter},
     plan::AgentPlan,
     trace::Tracer,
 };
@@ -13,14 +13,15 @@ use std::sync::Arc;
 
 /// A name that callers use: upstreams in order of preference, and a last resort.
 pub struct Agent {
-    pub(crate) plan: AgentPlan,
-    pub(crate) upstreams: Vec<Arc<Upstream>>,
+    pub plan: AgentPlan,
+    pub upstreams: Vec<Arc<Upstream>>,
     pub(crate) cache: Arc<Cache>,
     pub(crate) metrics: AgentMetrics,
     /// One for each upstream, if they are models.
     pub(crate) models: Vec<ModelMetrics>,
     /// Set if they are models.
     pub(crate) account: Option<Arc<Account>>,
+    pub(crate) counter: Arc<Counter>,
     pub(crate) tracer: Tracer,
 }
 
@@ -51,7 +52,7 @@ impl Agent {
         earlier: &Bodies,
         max_body: usize,
     ) -> Result<Payload, String> {
-        let request = self.plan.prompting.request(name, &input, earlier, max_body)?;
+        let request = self.plan.prompting.request(name, None, &input, earlier, max_body)?;
         Ok(Payload::Prompt { input: input.into(), request })
     }
 

@@ -11,6 +11,7 @@ use tokio::{
 };
 use uuid::Uuid;
 
+const BETWEEN_PULSES: Duration = Duration::from_secs(2);
 const REPORTED: &str = "a permit's holder said so";
 
 /// There are never more than the bulkheads have slots.
@@ -18,6 +19,8 @@ pub struct Permits {
     store: Arc<dyn Store>,
     /// By id and upstream.
     lent: Mutex<HashMap<(String, String), Lent>>,
+    /// When the board was last cut off from its fleet.
+    cut_off_at: Mutex<Option<Instant>>,
 }
 
 struct Lent {
@@ -29,7 +32,7 @@ struct Lent {
 
 impl Permits {
     pub fn new(store: Arc<dyn Store>) -> Arc<Self> {
-        Arc::new(Self { store, lent: Mutex::default() })
+        Arc::new(Self { store, lent: Mutex::default(), cut_off_at: Mutex::default() })
     }
 
     /// Returns its id. In a fleet that ends with this board's name, since the report may go to another.
@@ -44,7 +47,11 @@ impl Permits {
         let (key, limit) = ((id.clone(), upstream.name().to_owned()), upstream.timeout());
         let (this, expiring, mut lent) = (self.clone(), key.clone(), self.lent.lock());
         let timer = tokio::spawn(async move {
+            let began = Instant::now();
             sleep(limit).await;
+            if *this.cut_off_at.lock() >= Some(began) {
+                this.lent.lock().remove(&expiring);
+            }
             this.settle(&expiring, Verdict::Timeout.into(), "a permit was not reported in time");
         });
         let (upstream, timer) = (upstream.clone(), timer.abort_handle());
@@ -65,6 +72,12 @@ impl Permits {
         };
         let unknown = "there is no such permit; it was reported already, or has timed out";
         is_known.then_some(()).ok_or_else(|| Code::NotFound.with(unknown))
+    }
+
+    /// A report may have gone to a board that could not pass it on, so the permits now out prove nothing
+    /// by running out.
+    pub(crate) fn excuse_silence(&self) {
+        *self.cut_off_at.lock() = Some(Instant::now() + BETWEEN_PULSES);
     }
 
     /// A report that another board has passed on.

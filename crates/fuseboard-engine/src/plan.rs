@@ -44,9 +44,10 @@ pub struct UpstreamPlan {
     pub breaker: breaker::Config,
     pub retry: retry::Config,
     pub bulkhead: bulkhead::Config,
-    /// What events need to know of `retry` and `breaker`. `open_for` is `None` if the breaker is off.
+    /// What events and the drill need to know of `retry` and `breaker`. `open_for` is `None` if the breaker is off.
     pub attempts: u32,
     pub open_for: Option<Duration>,
+    pub probes: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +64,7 @@ pub struct AgentPlan {
     /// Indexes into [`Plan::upstreams`]: at least one, and all services or all models.
     pub upstreams: Vec<usize>,
     pub deadline: Option<Duration>,
+    pub hedge_after: Option<Duration>,
     pub stream: Streaming,
     pub cache: Option<Duration>,
     pub fixed: Option<Static>,
@@ -91,6 +93,8 @@ pub struct PipelinePlan {
     pub stages: Vec<StagePlan>,
     /// The last stage is `to`: it delivers the result, and its own answer is not kept.
     pub delivers: bool,
+    /// Whether it has a `from`.
+    pub reads_topic: bool,
     /// A `to` that is no agent, with its input. It follows `stages`.
     pub outlet: Option<(Arc<dyn Outlet>, Input)>,
     /// Gets a copy of each dead letter.
@@ -100,6 +104,8 @@ pub struct PipelinePlan {
     pub max_age: Duration,
     pub keep_done: Duration,
     pub max_cost: Option<Usd>,
+    /// The name of an agent.
+    pub triage: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -137,6 +143,7 @@ impl PipelinePlan {
             name,
             stages,
             delivers: false,
+            reads_topic: false,
             outlet: None,
             dead_letters: None,
             concurrency: 32,
@@ -144,6 +151,7 @@ impl PipelinePlan {
             max_age,
             keep_done,
             max_cost: None,
+            triage: None,
         }
     }
 }

@@ -35,6 +35,8 @@ use std::{ops::Range, pin::Pin, sync::Arc};
 #[error("{0}")]
 pub struct StoreError(pub String);
 
+pub const ACTIONS_KEPT: usize = 10_000;
+
 pub type Reply<'a, T> = Pin<Box<dyn Future<Output = Result<T, StoreError>> + Send + 'a>>;
 
 pub trait Store: Send + Sync {
@@ -69,6 +71,12 @@ pub trait Store: Send + Sync {
     fn note(&self, name: &str) -> Reply<'_, Option<String>>;
 
     fn set_note(&self, name: &str, text: String) -> Reply<'_, ()>;
+
+    /// Adds a line to the record of what people did, of which the latest [`ACTIONS_KEPT`] stay.
+    fn add_action(&self, line: String) -> Reply<'_, ()>;
+
+    /// The latest first.
+    fn actions(&self, skip: usize, limit: usize) -> Reply<'_, Vec<String>>;
 
     /// The other boards, if the store is one that boards share.
     fn peers(&self) -> Option<&dyn Peers> {

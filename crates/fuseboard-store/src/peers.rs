@@ -40,6 +40,8 @@ pub struct Pulse {
 
 #[derive(Debug, Default)]
 pub struct Echo {
+    /// When the store had its first pulse. It changes if the store loses all that it held.
+    pub made: Millis,
     /// With this one.
     pub boards: usize,
     /// Those that this board holds.

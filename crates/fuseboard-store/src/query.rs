@@ -10,6 +10,8 @@ pub struct Filter {
     pub stage: Option<String>,
     pub queues: Option<Vec<Queue>>,
     pub reason: Option<String>,
+    /// As a [`Group`] has it.
+    pub error: Option<String>,
     pub meta: Vec<(String, String)>,
 }
 

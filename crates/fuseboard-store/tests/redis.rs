@@ -130,19 +130,19 @@ async fn a_living_board_keeps_its_events_and_its_duty_until_it_leaves() {
 }
 
 #[tokio::test]
-async fn a_board_that_was_away_gives_the_others_time_to_come_back() {
-    let mut server = RedisServer::default();
-    let (first, second) = (at(&server.url()), at(&server.url()));
+async fn after_a_time_with_no_pulse_every_board_gets_time_to_come_back() {
+    let server = RedisServer::default();
+    let first = at(&server.url());
     accept(&first, vec![new("a", |_| {})]).await;
     apply(&first, Batch { claims: claim_all(), ..Batch::default() }).await;
-    server.kill();
-    assert!(second.pulse(&Pulse::default()).await.is_err());
-    server.revive();
+    server.ask::<()>("HSET {fuseboard}:store pulsed 1");
     let newcomer = server.open();
-    while second.pulse(&Pulse::default()).await.is_err() {}
-    for (store, abandoned) in [(&second as &dyn Store, 0), (&*newcomer, 1)] {
-        assert_eq!(store.scan(Scan::Abandoned, 9).await.unwrap().len(), abandoned);
+    for _ in 0..2 {
+        assert_eq!(newcomer.scan(Scan::Abandoned, 9).await.unwrap(), []);
+        newcomer.peers().unwrap().pulse(&Pulse::default()).await.unwrap();
     }
+    server.ask::<()>("HSET {fuseboard}:store woke 1");
+    assert_eq!(newcomer.scan(Scan::Abandoned, 9).await.unwrap().len(), 1);
 }
 
 #[tokio::test]

@@ -1,23 +1,53 @@
-use crate::{config::unknown, keys::Keys};
+use crate::{
+    config::unknown,
+    console::{Switchboard, Traffic},
+    keys::Keys,
+    sites::Sites,
+};
 use fuseboard_core::fleet::Fleet;
 use fuseboard_engine::{
-    Board, Code, Error, Membership, Permits, Upstream, money::Ledger, pipeline::Pipelines,
+    Board, Code, Error, Membership, Permits, Upstream, alerts::Alerts, money::Ledger,
+    pipeline::Pipelines,
 };
 use fuseboard_store::StoreError;
-use std::sync::{Arc, atomic::AtomicBool};
+use std::{
+    net::SocketAddr,
+    ops::Deref,
+    sync::{Arc, OnceLock, atomic::AtomicBool},
+};
 
-/// What both ports serve from.
+/// What both ports serve from, under one config. A request keeps the one that it began with.
 pub struct App {
     pub board: Arc<Board>,
+    pub keys: Keys,
+    pub sites: Sites,
+    pub max_body: usize,
+    pub lasting: Arc<Lasting>,
+}
+
+/// What a reload leaves in place.
+pub struct Lasting {
+    pub calls_address: SocketAddr,
+    pub admin_address: SocketAddr,
     pub pipelines: Arc<Pipelines>,
     pub ledger: Arc<Ledger>,
     pub permits: Arc<Permits>,
+    pub alerts: Arc<Alerts>,
     pub membership: Membership,
     /// The shared breakers, if the store is Redis.
     pub fleet: Option<Fleet>,
-    pub keys: Keys,
-    pub max_body: usize,
+    pub traffic: Traffic,
+    /// Set by the demo.
+    pub switchboard: OnceLock<Switchboard>,
     pub stopping: AtomicBool,
+}
+
+impl Deref for App {
+    type Target = Lasting;
+
+    fn deref(&self) -> &Lasting {
+        &self.lasting
+    }
 }
 
 impl App {
@@ -28,16 +58,15 @@ impl App {
     }
 
     pub fn upstream(&self, name: &str) -> Result<&Arc<Upstream>, Error> {
-        let upstreams = self.board.upstreams();
-        let names = || upstreams.iter().map(|upstream| upstream.name());
-        let found = upstreams.iter().find(|upstream| upstream.name() == name);
-        found.ok_or_else(|| Code::NotFound.with(unknown("upstream", name, names())))
+        let names = || self.board.upstreams().iter().map(|upstream| upstream.name());
+        self.board
+            .upstream(name)
+            .ok_or_else(|| Code::NotFound.with(unknown("upstream", name, names())))
     }
 
     pub fn require_pipeline(&self, name: &str) -> Result<(), Error> {
-        let is_known = self.pipelines.names().any(|known| known == name);
-        is_known
-            .then_some(())
-            .ok_or_else(|| Code::NotFound.with(unknown("pipeline", name, self.pipelines.names())))
+        let missing =
+            || unknown("pipeline", name, self.pipelines.names().iter().map(String::as_str));
+        self.pipelines.has(name).then_some(()).ok_or_else(|| Code::NotFound.with(missing()))
     }
 }

@@ -5,8 +5,8 @@ use fuseboard_engine::{Code, Error, body, headers};
 use fuseboard_llm::{Route, own};
 use fuseboard_store::Body;
 use http::{HeaderValue, Response, header};
+use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::json;
 
 /// The API that the caller speaks.
 #[derive(Clone, Copy)]
@@ -14,6 +14,18 @@ pub enum Dialect {
     Plain,
     /// The API of this route.
     Of(Route),
+}
+
+#[derive(JsonSchema, Serialize)]
+pub struct Refusal<'a> {
+    error: Why<'a>,
+}
+
+#[derive(JsonSchema, Serialize)]
+#[schemars(inline)]
+struct Why<'a> {
+    code: &'a str,
+    message: &'a str,
 }
 
 /// Bytes that a user or an upstream chose, which a browser must not run as a page of ours.
@@ -41,7 +53,7 @@ pub fn json_text(body: Bytes) -> Response<Bytes> {
 pub fn error(dialect: Dialect, error: &Error) -> Response<Bytes> {
     let (status, code) = (error.code.status(), error.code.as_str());
     let mut response = match dialect {
-        Dialect::Plain => json(&json!({"error": {"code": code, "message": error.message}})),
+        Dialect::Plain => json(&Refusal { error: Why { code, message: &error.message } }),
         Dialect::Of(route) => {
             json_text(own::error(route, status.as_u16(), Some(code), &error.message))
         }

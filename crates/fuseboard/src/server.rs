@@ -2,11 +2,13 @@
 
 use crate::{
     admin,
-    app::App,
+    app::{App, Lasting},
     config::{Config, StorePlan},
     gateway,
-    kafka::{self, Source, Topics},
-    listener, storage,
+    kafka::Wiring,
+    listener,
+    live::{Fixed, Live},
+    storage,
     telemetry::webhook,
 };
 use anyhow::Context;
@@ -16,46 +18,44 @@ use fuseboard_engine::{
     alerts::Alerts,
     money::Ledger,
     pipeline::{Pipelines, Settings},
-    plan::PipelinePlan,
     trace::{Exporter, Tracer},
 };
-use futures_util::{
-    FutureExt,
-    future::{BoxFuture, join_all},
-};
+use futures_util::{FutureExt, future::BoxFuture};
 use hyper::service::service_fn;
 use hyper_util::service::TowerToHyperService;
 use std::{
     future::pending,
-    net::SocketAddr,
+    path::PathBuf,
     sync::{Arc, atomic::Ordering},
 };
 use tokio::net::TcpListener;
 
 pub struct Server {
-    pub calls_address: SocketAddr,
-    pub admin_address: SocketAddr,
+    pub live: Live,
     calls: TcpListener,
     admin: TcpListener,
-    app: Arc<App>,
-    alerts: Alerts,
-    sources: Vec<Source>,
     moving_events: BoxFuture<'static, ()>,
 }
 
 impl Server {
-    pub async fn open(config: Config, exporter: Option<Arc<dyn Exporter>>) -> anyhow::Result<Self> {
-        let Config { listen, admin, keys, plan, pipelines, store, max_backlog, webhook, .. } =
-            config;
-        let max_body = plan.max_body;
+    /// `path` is where a reload reads the config.
+    pub async fn open(
+        config: Config,
+        path: Option<PathBuf>,
+        exporter: Option<Arc<dyn Exporter>>,
+    ) -> anyhow::Result<Self> {
+        let Config {
+            listen, admin, keys, sites, plan, pipelines, store, max_backlog, webhook, ..
+        } = config;
+        let (mut fixed, max_body) = (Fixed { path, listen, admin, store }, plan.max_body);
         let board = Arc::new(Board::new(plan, Tracer { clock: Clock::system(), exporter })?);
-        let fleet = match &store {
+        let fleet = match &fixed.store {
             StorePlan::Redis(url) => {
                 Some(Fleet::new(url, board.upstreams().iter().map(|it| (it.name(), it.policy())))?)
             }
             _ => None,
         };
-        let store = storage::open(&store).await?;
+        let store = storage::open(&mut fixed.store).await?;
         let webhook = webhook
             .map(webhook::at)
             .transpose()
@@ -65,90 +65,90 @@ impl Server {
                 .with_context(|| format!("cannot listen on {address} (`{key}` in the config)"))
         };
         let (calls, admin) = (bind("listen", listen)?, bind("admin", admin)?);
-        let mut sources = Vec::new();
-        let pipelines = pipelines.into_iter().map(|(plan, topics)| {
-            let failure = format!("cannot set up Kafka for the pipeline {:?}", plan.name);
-            with_topics(plan, topics, &mut sources).context(failure)
-        });
-        let settings =
-            Settings { pipelines: pipelines.collect::<Result<_, _>>()?, max_backlog, max_body };
+        let mut wiring = Wiring::default();
+        let (pipelines, topics) = wiring.prepare(pipelines)?;
         let ledger = Ledger::open(board.clone(), store.clone())
             .await
             .context("cannot bring the store's spend up to date")?;
-        let permits = Permits::new(store.clone());
+        let (permits, settings) =
+            (Permits::new(store.clone()), Settings { pipelines, max_backlog, max_body });
         let (pipelines, moving) = Pipelines::open(board.clone(), store, settings)
             .await
             .context("cannot read the store")?;
-        let alerts = Alerts::open(pipelines.clone(), webhook, config.breaker_open_for).await;
-        let membership = Membership::join(pipelines.clone(), &permits).await;
+        let alerts =
+            Arc::new(Alerts::open(pipelines.clone(), webhook, config.breaker_open_for).await);
+        let membership = Membership::join(pipelines.clone(), alerts.clone(), permits.clone()).await;
         if let Some(fleet) = &fleet {
             // The membership has logged a Redis that is away.
             let _ = fleet.sync().await;
         }
-        let stopping = false.into();
-        let app =
-            App { board, pipelines, ledger, permits, membership, fleet, keys, max_body, stopping };
-        Ok(Self {
+        wiring.start(topics, &pipelines);
+        let lasting = Arc::new(Lasting {
             calls_address: calls.local_addr()?,
             admin_address: admin.local_addr()?,
-            calls,
-            admin,
-            app: Arc::new(app),
+            pipelines,
+            ledger,
+            permits,
             alerts,
-            sources,
-            moving_events: moving.boxed(),
-        })
+            membership,
+            fleet,
+            traffic: Default::default(),
+            switchboard: Default::default(),
+            stopping: false.into(),
+        });
+        let live = Live::new(App { board, keys, sites, max_body, lasting }, fixed, wiring);
+        Ok(Self { live, calls, admin, moving_events: moving.boxed() })
     }
 
     /// After `stop`, finishes the runs and then the calls in flight. The admin port answers until then.
     pub async fn run(self, stop: impl Future<Output = ()>) {
-        let Self { calls, admin, app, alerts, sources, moving_events, .. } = self;
-        let stop = stop.shared();
-        let reading = sources.into_iter().map(|source| source.read(&app.pipelines, stop.clone()));
+        let Self { live, calls, admin, moving_events } = self;
+        let it = live.app().lasting.clone();
         // The port for calls stays open meanwhile, since a stage's agent may itself call the board.
         let drained = async {
-            stop.clone().await;
-            app.stopping.store(true, Ordering::Relaxed);
-            app.pipelines.drain().await;
+            stop.await;
+            it.stopping.store(true, Ordering::Relaxed);
+            tokio::join!(live.stop_reading(), it.pipelines.drain());
         };
-        let served = app.clone();
+        let served = live.clone();
         let serving = async {
-            let gateway = service_fn(move |request| gateway::handle(served.clone(), request));
-            tokio::join!(listener::serve(calls, gateway, drained), join_all(reading));
-            app.ledger.close().await;
-            alerts.close().await;
-            app.membership.leave().await;
-            if let Some(fleet) = &app.fleet {
+            let gateway = service_fn(move |request| gateway::handle(served.app(), request));
+            listener::serve(calls, gateway, drained).await;
+            it.ledger.close().await;
+            it.alerts.close().await;
+            it.membership.leave().await;
+            if let Some(fleet) = &it.fleet {
                 let _ = fleet.sync().await;
             }
         };
         let sharing_breakers = async {
-            match &app.fleet {
+            match &it.fleet {
                 Some(fleet) => fleet.during(pending::<()>()).await,
                 None => pending().await,
             }
         };
+        let admin = listener::serve(
+            admin,
+            TowerToHyperService::new(admin::routes(live.clone())),
+            pending(),
+        );
         tokio::select! {
             () = serving => {}
             () = sharing_breakers => {}
-            () = app.membership.keep() => {}
-            () = app.ledger.keep() => {}
-            () = alerts.keep() => {}
-            () = listener::serve(admin, TowerToHyperService::new(admin::routes(app.clone())), pending()) => {}
+            () = it.membership.keep() => {}
+            () = it.ledger.keep() => {}
+            () = it.alerts.keep() => {}
+            () = it.traffic.keep(&it.pipelines) => {}
+            () = admin => {}
             () = moving_events => {}
         }
     }
-}
 
-fn with_topics(
-    mut plan: PipelinePlan,
-    Topics { from, to, dead_letters }: Topics,
-    sources: &mut Vec<Source>,
-) -> anyhow::Result<PipelinePlan> {
-    sources.extend(from.map(|topic| Source::new(&plan.name, topic)).transpose()?);
-    if let Some((topic, input)) = to {
-        plan.outlet = Some((kafka::outlet(&topic)?, input));
+    /// Runs until the process ends.
+    pub async fn start_private(config: Config) -> anyhow::Result<Arc<App>> {
+        let server = Self::open(Config { store: StorePlan::Memory, ..config }, None, None).await?;
+        let app = server.live.app();
+        tokio::spawn(server.run(pending()));
+        Ok(app)
     }
-    plan.dead_letters = dead_letters.as_ref().map(kafka::outlet).transpose()?;
-    Ok(plan)
 }

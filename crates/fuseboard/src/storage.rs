@@ -5,18 +5,20 @@ use anyhow::Context;
 use fuseboard_store::{Embedded, OpenError, Redis, Store};
 use std::sync::Arc;
 
-pub async fn open(plan: &StorePlan) -> anyhow::Result<Arc<dyn Store>> {
-    let folder = match plan {
-        StorePlan::Folder(folder) | StorePlan::FolderIfPossible(folder) => folder,
+/// `plan` becomes `Memory` if that is what the board makes do with.
+pub async fn open(plan: &mut StorePlan) -> anyhow::Result<Arc<dyn Store>> {
+    let folder = match &*plan {
+        StorePlan::Folder(folder) | StorePlan::FolderIfPossible(folder) => folder.clone(),
         StorePlan::Redis(url) => return Ok(Arc::new(open_redis(url).await?)),
         StorePlan::Memory => return Ok(Arc::new(Embedded::in_memory()?)),
     };
-    let opened = match (Embedded::open(folder), plan) {
+    let opened = match (Embedded::open(&folder), &*plan) {
         (Err(error), StorePlan::FolderIfPossible(_)) if !matches!(error, OpenError::Newer(_)) => {
             tracing::warn!(
                 "spend and forced breakers will not outlast a restart: cannot open {}: {error}",
                 folder.display()
             );
+            *plan = StorePlan::Memory;
             Embedded::in_memory()
         }
         (opened, _) => opened,

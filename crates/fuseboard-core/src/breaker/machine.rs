@@ -37,7 +37,7 @@ pub struct Machine {
     pub(super) config: Config,
     pub(super) phase: Phase,
     generation: u64,
-    tally: Tally,
+    pub(super) tally: Tally,
     changes: VecDeque<Change>,
     /// Set if it is a copy of a fleet's breaker.
     #[cfg(feature = "redis")]
@@ -211,6 +211,23 @@ impl Machine {
     /// Takes the oldest change of state not yet taken. The latest 64 are kept.
     pub fn poll_change(&mut self) -> Option<Change> {
         self.changes.pop_front()
+    }
+
+    #[cfg(feature = "tokio")]
+    pub(super) fn reconfigure(
+        &mut self,
+        config: Config,
+        now: Instant,
+    ) -> Result<(), InvalidSetting> {
+        let config = config.resolve()?;
+        self.catch_up(now);
+        if config.extent != self.config.extent {
+            self.tally = Tally::new(&config);
+        }
+        self.config = config;
+        // Fewer probes may now be enough.
+        self.judge_probes(now);
+        Ok(())
     }
 
     fn finish_probe(

@@ -33,6 +33,9 @@ pub(crate) struct Sent<'a> {
 impl Breaker {
     pub(crate) fn share(&self, bell: Arc<Notify>) {
         self.with_all(|Locked { machine, member, .. }, _| {
+            if member.as_ref().is_some_and(|member| Arc::ptr_eq(&member.bell, &bell)) {
+                return;
+            }
             machine.journal = Some(Box::<Journal>::default());
             *member = Some(Member { bell, is_stale: false, askers: Vec::new(), answered: None });
         });

@@ -1,7 +1,7 @@
 //! The rules that open a closed breaker.
 
 use super::{Cause, Config};
-use crate::window::Window;
+use crate::window::{Extent, Window};
 use std::time::{Duration, Instant};
 
 /// The results since the breaker last closed.
@@ -20,6 +20,21 @@ impl Tally {
     pub(super) fn clear(&mut self) {
         self.streak = 0;
         self.window.clear();
+    }
+
+    pub(super) fn fill(&mut self, config: &Config, per_second: f64, now: Instant) {
+        const STEPS: u32 = 100;
+        self.clear();
+        match config.extent {
+            Extent::Last(calls) => (0..calls).for_each(|_| _ = self.window.add([1, 0, 0], now)),
+            Extent::Time(length) => {
+                let calls_by = |step| (per_second * (length / STEPS * step).as_secs_f64()) as u64;
+                for step in 1..=STEPS {
+                    let at = now.checked_sub(length / STEPS * (STEPS - step)).unwrap_or(now);
+                    self.window.add([calls_by(step) - calls_by(step - 1), 0, 0], at);
+                }
+            }
+        }
     }
 
     /// Counts a result, and returns the first rule that is now met.

@@ -116,6 +116,17 @@ impl Breaker {
         self.with(Machine::reset);
     }
 
+    #[cfg(feature = "tokio")]
+    pub(crate) fn reconfigure(&self, config: Config) -> Result<(), InvalidSetting> {
+        self.with(|machine, now| machine.reconfigure(config, now))
+    }
+
+    /// For the binary's drill: fills the window as steady successes at this rate would have.
+    #[doc(hidden)]
+    pub fn fill_window(&self, per_second: f64) {
+        self.with(|machine, now| machine.tally.fill(&machine.config, per_second, now));
+    }
+
     /// Resolves once the breaker is open or forced open.
     #[cfg(feature = "tokio")]
     pub(crate) async fn opened(&self) -> Refused {

@@ -8,7 +8,7 @@ use tokio::sync::oneshot;
 
 type Shared = Arc<Mutex<Machine<oneshot::Sender<()>>>>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Bulkhead {
     machine: Shared,
     max_wait: Duration,

@@ -44,7 +44,7 @@ pub struct Fleet {
     link: Link,
     /// Marks this process's probe slots.
     member: String,
-    breakers: Arc<BTreeMap<String, Breaker>>,
+    breakers: Arc<Mutex<Arc<BTreeMap<String, Breaker>>>>,
     bell: Arc<Notify>,
     /// Held during an exchange, so that results arrive in order.
     turn: tokio::sync::Mutex<()>,
@@ -61,25 +61,34 @@ impl Fleet {
         url: &str,
         policies: impl IntoIterator<Item = (&'a str, &'a Policy)>,
     ) -> Result<Self, Error> {
-        let (address, bell) = (Address::parse(url)?, Arc::new(Notify::new()));
-        let breakers = policies.into_iter().map(|(name, policy)| {
-            policy.breaker().share(bell.clone());
-            (name.to_owned(), policy.breaker().clone())
-        });
-        let breakers = Arc::new(breakers.collect::<BTreeMap<_, _>>());
+        let (address, breakers) =
+            (Address::parse(url)?, Arc::<Mutex<Arc<BTreeMap<String, _>>>>::default());
         let known = breakers.clone();
         let hear = move |name: &[u8]| {
-            known.get(&*String::from_utf8_lossy(name)).into_iter().for_each(Breaker::look_soon);
+            let named = known.lock().get(&*String::from_utf8_lossy(name)).cloned();
+            named.iter().for_each(Breaker::look_soon);
         };
         let listener = (address.channel(wire::CHANNEL), Arc::new(hear) as link::Hear);
-        Ok(Self {
+        let fleet = Self {
             link: Link::new(address, Some(listener)),
             member: format!("{:016x}", fastrand::u64(..)),
             breakers,
-            bell,
+            bell: Arc::default(),
             turn: Default::default(),
             error: Mutex::default(),
-        })
+        };
+        fleet.share(policies);
+        Ok(fleet)
+    }
+
+    /// Shares these in place of those before. New ones learn their state at the next [`sync`](Self::sync).
+    pub fn share<'a>(&self, policies: impl IntoIterator<Item = (&'a str, &'a Policy)>) {
+        let breakers = policies.into_iter().map(|(name, policy)| {
+            policy.breaker().share(self.bell.clone());
+            (name.to_owned(), policy.breaker().clone())
+        });
+        let breakers = Arc::new(breakers.collect());
+        *self.breakers.lock() = breakers;
     }
 
     /// Learns the fleet's state, keeps in step with it while `work` runs, and reports the last results
@@ -131,7 +140,8 @@ impl Fleet {
 
     async fn exchange(&self, with_all: bool) -> Result<(), Error> {
         let _turn = self.turn.lock().await;
-        let sent = self.breakers.iter().filter_map(|(name, it)| Some((name, it.report(with_all)?)));
+        let breakers = self.breakers.lock().clone();
+        let sent = breakers.iter().filter_map(|(name, it)| Some((name, it.report(with_all)?)));
         let sent: Vec<_> = sent.collect();
         if sent.is_empty() && !with_all {
             return Ok(());

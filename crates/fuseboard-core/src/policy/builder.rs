@@ -1,4 +1,4 @@
-use super::{KeepOff, Policy, Shared};
+use super::{Policy, Shared};
 use crate::{
     InvalidSetting,
     breaker::{self, Breaker, Change, Listener},
@@ -57,14 +57,39 @@ impl Builder {
 
     /// Checks the settings.
     pub fn build(self) -> Result<Policy, InvalidSetting> {
+        self.assemble(None)
+    }
+
+    /// Builds a policy that carries on from `old`, as after a change of configuration.
+    ///
+    /// The two share one breaker, which keeps its state and its listener and takes the new settings, and a
+    /// rate limit's hint. They share the bulkhead and the retry budget too, where those settings are the same.
+    pub fn rebuild(self, old: &Policy) -> Result<Policy, InvalidSetting> {
+        self.assemble(Some(&old.0))
+    }
+
+    fn assemble(self, old: Option<&Shared>) -> Result<Policy, InvalidSetting> {
         require(self.timeout != Some(Duration::ZERO), "timeout", "longer than zero")?;
+        let bulkhead = match old.filter(|old| old.settings.0 == self.bulkhead) {
+            Some(old) => old.bulkhead.clone(),
+            None => Bulkhead::new(self.bulkhead.clone())?,
+        };
+        let retries = match old.filter(|old| old.settings.1 == self.retry) {
+            Some(old) => old.retries.clone(),
+            None => Mutex::new(retry::Machine::new(self.retry.clone(), fastrand::u64(..))?).into(),
+        };
+        let breaker = match old {
+            Some(old) => old.breaker.reconfigure(self.breaker).map(|()| old.breaker.clone())?,
+            None => Breaker::with_listener(self.breaker, self.listener)?,
+        };
         Ok(Policy(Arc::new(Shared {
-            breaker: Breaker::with_listener(self.breaker, self.listener)?,
-            bulkhead: Bulkhead::new(self.bulkhead)?,
+            breaker,
+            bulkhead,
+            retries,
             max_delay: self.retry.max_delay,
-            retries: Mutex::new(retry::Machine::new(self.retry, fastrand::u64(..))?),
-            keep_off: KeepOff::default(),
+            keep_off: old.map(|old| old.keep_off.clone()).unwrap_or_default(),
             timeout: self.timeout,
+            settings: (self.bulkhead, self.retry),
         })))
     }
 }

@@ -15,7 +15,12 @@ pub use call::Call;
 pub(crate) use call::run;
 pub use error::{Error, Refusal};
 
-use crate::{Judgement, Verdict, breaker::Breaker, bulkhead::Bulkhead, retry};
+use crate::{
+    Judgement, Verdict,
+    breaker::Breaker,
+    bulkhead::{self, Bulkhead},
+    retry,
+};
 use keep_off::KeepOff;
 use parking_lot::Mutex;
 use std::{sync::Arc, time::Duration};
@@ -28,10 +33,11 @@ pub struct Policy(Arc<Shared>);
 struct Shared {
     breaker: Breaker,
     bulkhead: Bulkhead,
-    retries: Mutex<retry::Machine>,
+    retries: Arc<Mutex<retry::Machine>>,
     max_delay: Duration,
-    keep_off: KeepOff,
+    keep_off: Arc<KeepOff>,
     timeout: Option<Duration>,
+    settings: (bulkhead::Config, retry::Config),
 }
 
 impl Policy {

@@ -31,9 +31,8 @@ pub type Webhook = Box<dyn Fn(Bytes) -> BoxFuture<'static, Result<(), String>> +
 
 pub struct Alerts {
     pipelines: Arc<Pipelines>,
-    /// Without one, only budgets are watched, for the log.
-    webhook: Option<Webhook>,
-    breaker_open_for: Duration,
+    /// With no webhook, only budgets are watched, for the log. The time is `breaker_open_for`.
+    settings: Mutex<(Option<Arc<Webhook>>, Duration)>,
     watch: Mutex<Watch>,
     /// What the store holds, if this board is the one to keep it. Locked while that is replaced.
     stored: tokio::sync::Mutex<Option<Watch>>,
@@ -46,46 +45,57 @@ impl Alerts {
         webhook: Option<Webhook>,
         breaker_open_for: Duration,
     ) -> Self {
-        if webhook.is_some() {
-            pipelines.duties.offer(DUTY);
-        }
-        let (watch, stored, queued) = Default::default();
-        let this = Self { pipelines, webhook, breaker_open_for, watch, stored, queued };
+        let (settings, watch, stored, queued) = Default::default();
+        let this = Self { pipelines, settings, watch, stored, queued };
+        this.set(webhook, breaker_open_for);
         if !this.pipelines.is_in_fleet() && this.recall().await.is_err() {
             *this.stored.lock().await = Some(Watch::default());
         }
         this
     }
 
-    /// Never ends.
-    pub async fn keep(&self) {
-        if !self.takes_turns() {
-            return self.watch_and_tell().await;
-        }
-        let until_duty_is = async |held: bool| {
-            while self.pipelines.duties.holds(DUTY) != held {
-                sleep(TICK / 4).await;
-            }
-        };
-        loop {
-            until_duty_is(true).await;
-            if self.recall().await.is_ok() {
-                tracing::info!("this board sends the fleet's alerts");
-                tokio::select! {
-                    biased;
-                    () = until_duty_is(false) => {}
-                    () = self.watch_and_tell() => {}
-                }
-            }
-            *self.stored.lock().await = None;
-            self.pipelines.board.metrics.alerts_waiting.set(0);
-            sleep(TICK).await;
-        }
+    pub fn set(&self, webhook: Option<Webhook>, breaker_open_for: Duration) {
+        *self.settings.lock() = (webhook.map(Arc::new), breaker_open_for);
+        self.queued.notify_one();
     }
 
-    /// With no webhook, each board of a fleet watches for its own log, and stores nothing.
-    fn takes_turns(&self) -> bool {
-        self.pipelines.is_in_fleet() && self.webhook.is_some()
+    pub(crate) fn has_webhook(&self) -> bool {
+        self.settings.lock().0.is_some()
+    }
+
+    /// Never ends.
+    pub async fn keep(&self) {
+        if !self.pipelines.is_in_fleet() {
+            return self.watch_and_tell().await;
+        }
+        // With no webhook, each board of a fleet watches for its own log, and stores nothing.
+        let role = || (self.has_webhook(), self.pipelines.duties.holds(DUTY));
+        loop {
+            let (has_webhook, has_duty) = role();
+            let act = async {
+                if has_webhook && has_duty {
+                    while self.recall().await.is_err() {
+                        sleep(TICK).await;
+                    }
+                    tracing::info!("this board sends the fleet's alerts");
+                } else if has_webhook {
+                    std::future::pending().await
+                }
+                self.watch_and_tell().await;
+            };
+            let role_changed = async {
+                while role() == (has_webhook, has_duty) {
+                    sleep(TICK / 4).await;
+                }
+            };
+            tokio::select! {
+                biased;
+                () = role_changed => {}
+                () = act => {}
+            }
+            *self.stored.lock().await = None;
+            self.pipelines.metrics.alerts_waiting.set(0);
+        }
     }
 
     async fn recall(&self) -> Result<(), StoreError> {
@@ -123,14 +133,12 @@ impl Alerts {
     }
 
     fn look(&self) {
-        let (board, mut watch) = (&self.pipelines.board, self.watch.lock());
+        let (board, mut watch) = (&*self.pipelines.board(), self.watch.lock());
         let now = board.clock.now();
         let mut alerts = watch.budgets(board, now);
         alerts.iter().for_each(|alert| tracing::warn!("{}", alert.plain()));
-        if self.webhook.is_none() {
-            return;
-        }
-        alerts.extend(watch.breakers(board, self.breaker_open_for, now));
+        let (Some(_), breaker_open_for) = *self.settings.lock() else { return };
+        alerts.extend(watch.breakers(board, breaker_open_for, now));
         alerts.extend(watch.dead_letters(std::mem::take(&mut self.pipelines.deaths.lock()), now));
         let waiting = &mut watch.waiting;
         waiting.extend(alerts.into_iter().map(|alert| (now, alert.into_json(now))));
@@ -164,9 +172,11 @@ impl Alerts {
     }
 
     async fn deliver(&self) {
-        let (Some(webhook), mut retry) = (&self.webhook, None) else { return };
+        let mut retry = None;
         loop {
-            let Some(first) = self.watch.lock().waiting.front().cloned() else {
+            let webhook = self.settings.lock().0.clone();
+            let Some((webhook, first)) = webhook.zip(self.watch.lock().waiting.front().cloned())
+            else {
                 self.queued.notified().await;
                 continue;
             };

@@ -44,6 +44,14 @@ impl Failures {
         code
     }
 
+    /// Of a later upstream.
+    pub(super) fn absorb(&mut self, later: Self) {
+        self.real = self.real.take().or(later.real);
+        self.own.extend(later.own);
+        self.deadline = self.deadline.take().or(later.deadline);
+        self.unsuitable.extend(later.unsuitable);
+    }
+
     /// With no real error, the message covers every upstream. The code is the deadline's, else the
     /// first failed attempt's, else that of the refusal that will end soonest. If no upstream was
     /// suitable, it is the request that must change.

@@ -1,7 +1,7 @@
 //! The call path: one agent, one request, one reply. Outermost first:
 //!
 //! ```text
-//! last resort > deadline > next upstream > retry > breaker > bulkhead > money > timeouts > send
+//! last resort > deadline > next upstream, or a hedge > retry > breaker > bulkhead > money > timeouts > send
 //! ```
 //!
 //! Dropping the future, or a live body, ends every attempt and wait; the guards settle themselves.
@@ -10,6 +10,7 @@ mod attempt;
 mod cache;
 mod failures;
 mod feed;
+mod hedge;
 mod last_resort;
 mod live;
 mod record;
@@ -38,7 +39,7 @@ use futures_util::stream::BoxStream;
 use http::Response;
 use last_resort::LastResort;
 use record::CallRecord;
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 use trial::Trial;
 use walk::{Served, Walk};
 
@@ -144,12 +145,12 @@ impl Agent {
         let payer = Payer { agent: self.clone(), caller: call.caller.clone(), purse: Some(purse) };
         let (record, last_resort) =
             (CallRecord::of_run(payer, trace, span), LastResort::none(self, &call));
-        let mut trial = Trial::new(std::mem::take(standings), record.clone(), note_risk);
         let mut walk = Walk::new(&record, &call, &last_resort);
-        walk.trial = Some(&mut trial);
+        walk.trial = Some(Trial::new(standings.clone(), record.clone(), note_risk).into());
         let served = walk.run().await.map(|(_, served)| served);
-        let hindrances = (walk.in_doubt, walk.shortfall.take());
-        let (ending, tried) = trial.conclude(self, served, hindrances, standings);
+        let hindrances = (walk.in_doubt, walk.shortfall);
+        let concluded = walk.trial.map(|trial| trial.conclude(self, served, hindrances, standings));
+        let (ending, tried) = concluded.unwrap_or((Ending::Later(Duration::ZERO), Vec::new()));
         if let Some(last) = tried.last() {
             let outcome = match (last.verdict, last.status) {
                 (verdict, Some(_)) => Outcome::of_answer(verdict),

@@ -127,6 +127,18 @@ impl<'t> Trial<'t> {
         }
     }
 
+    pub(super) fn fork(&self) -> Self {
+        Self::new(self.standings.clone(), self.record.clone(), self.note_risk)
+    }
+
+    /// Takes over what a fork did at its one upstream.
+    pub(super) fn absorb(&mut self, mut fork: Self, upstream: &str) {
+        self.standings.extend(fork.standings.remove_entry(upstream));
+        self.tried.append(&mut fork.tried);
+        self.too_costly.append(&mut fork.too_costly);
+        self.retry_in = self.retry_in.into_iter().chain(fork.retry_in).min();
+    }
+
     pub(super) fn is_done_with(&self, upstream: &Upstream) -> bool {
         let standing = self.standing(upstream);
         standing.unsuitable || standing.is_used_up(upstream)

@@ -17,7 +17,11 @@ use bytes::Bytes;
 use fuseboard_core::Verdict;
 use fuseboard_llm::{Exchange, ProviderError, Route};
 use http::Response;
-use std::{ops::ControlFlow, sync::Arc, time::Duration};
+use std::{
+    ops::{ControlFlow, Range},
+    sync::Arc,
+    time::Duration,
+};
 use tokio::time::{Instant, timeout_at};
 
 pub(super) enum Served {
@@ -26,7 +30,11 @@ pub(super) enum Served {
 }
 
 pub(super) struct Walk<'a, 't> {
-    agent: &'a Agent,
+    pub(super) agent: &'a Agent,
+    /// The indexes of the upstreams that are this walk's to try.
+    turns: Range<usize>,
+    /// Whether no later upstream is to be tried, though there is no answer.
+    pub(super) has_ended_all: bool,
     record: &'a Arc<CallRecord>,
     call: &'a Call,
     last_resort: &'a LastResort<'a>,
@@ -38,7 +46,7 @@ pub(super) struct Walk<'a, 't> {
     pub(super) attempts: u32,
     pub(super) failures: Failures,
     /// For an event's run, which makes one attempt at most at each upstream.
-    pub(super) trial: Option<&'a mut Trial<'t>>,
+    pub(super) trial: Option<Box<Trial<'t>>>,
     /// Whether the call may have arrived where it must not be repeated.
     pub(super) in_doubt: bool,
     /// Whether a later try could go better.
@@ -56,6 +64,8 @@ impl<'a> Walk<'a, '_> {
         let agent = record.agent();
         Self {
             agent,
+            turns: 0..agent.upstreams.len(),
+            has_ended_all: false,
             record,
             call,
             last_resort,
@@ -73,12 +83,43 @@ impl<'a> Walk<'a, '_> {
 
     /// `None` if no upstream answered; `failures` then says why.
     pub(super) async fn run(&mut self) -> Option<(&'a Arc<Upstream>, Served)> {
+        // A call that depends on an upstream's state has only one place to go.
+        let is_free = || self.call.payload.request().is_none_or(|it| it.state().is_none());
+        match self.agent.plan.hedge_after.filter(|_| is_free()) {
+            Some(after) => Box::pin(self.hedged(after)).await,
+            None => self.in_order().await,
+        }
+    }
+
+    /// A walk of one upstream alone.
+    pub(super) fn fork(&self, index: usize) -> Self {
+        let trial = self.trial.as_ref().map(|trial| trial.fork().into());
+        Self {
+            turns: index..index + 1,
+            trial,
+            ..Self::new(self.record, self.call, self.last_resort)
+        }
+    }
+
+    pub(super) fn absorb(&mut self, fork: Self) {
+        self.attempts += fork.attempts;
+        self.failures.absorb(fork.failures);
+        self.in_doubt |= fork.in_doubt;
+        self.worth_waiting |= fork.worth_waiting;
+        self.shortfall =
+            self.shortfall.take().into_iter().chain(fork.shortfall).min_by_key(|it| it.lack);
+        if let Some((trial, fork_trial)) = self.trial.as_mut().zip(fork.trial) {
+            trial.absorb(*fork_trial, fork.current);
+        }
+    }
+
+    pub(super) async fn in_order(&mut self) -> Option<(&'a Arc<Upstream>, Served)> {
         let Some((at, limit)) = self.deadline.zip(self.agent.plan.deadline) else {
             return self.each_upstream().await;
         };
         let finished = timeout_at(at, self.each_upstream()).await;
         if finished.is_err() {
-            self.worth_waiting = true;
+            (self.worth_waiting, self.has_ended_all) = (true, true);
             self.failures.out_of_time(self.current, limit);
             self.trial.iter_mut().for_each(|trial| trial.out_of_time(limit));
         }
@@ -86,7 +127,8 @@ impl<'a> Walk<'a, '_> {
     }
 
     async fn each_upstream(&mut self) -> Option<(&'a Arc<Upstream>, Served)> {
-        for (index, upstream) in self.agent.upstreams.iter().enumerate() {
+        for index in self.turns.clone() {
+            let upstream = &self.agent.upstreams[index];
             self.current = upstream.name();
             if self.trial.as_ref().is_some_and(|trial| trial.is_done_with(upstream)) {
                 continue;
@@ -101,6 +143,7 @@ impl<'a> Walk<'a, '_> {
             self.is_tied = self.call.payload.request().is_some_and(|it| it.state().is_some());
             match self.each_attempt(upstream, index, &mut exchange).await {
                 ControlFlow::Break(served) => {
+                    self.has_ended_all = true;
                     let served = served?;
                     self.agent.metrics.answered_by(index);
                     return Some((upstream, served));

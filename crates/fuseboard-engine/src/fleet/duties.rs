@@ -6,7 +6,6 @@ use tokio::time::Instant;
 pub(crate) struct Duties(Option<Mutex<Roster>>);
 
 struct Roster {
-    offered: Vec<String>,
     held: Vec<String>,
     /// When the latest pulse ended, however it went.
     asked: Instant,
@@ -14,12 +13,8 @@ struct Roster {
 
 impl Duties {
     pub(crate) fn new(is_shared: bool) -> Self {
-        let roster = Roster { offered: Vec::new(), held: Vec::new(), asked: Instant::now() };
+        let roster = Roster { held: Vec::new(), asked: Instant::now() };
         Self(is_shared.then(|| roster.into()))
-    }
-
-    pub(crate) fn offer(&self, duty: &str) {
-        self.0.iter().for_each(|roster| roster.lock().offered.push(duty.into()));
     }
 
     pub(crate) fn holds(&self, duty: &str) -> bool {
@@ -27,10 +22,6 @@ impl Duties {
             let roster = roster.lock();
             roster.is_awake() && roster.held.iter().any(|held| held == duty)
         })
-    }
-
-    pub(super) fn offered(&self) -> Vec<String> {
-        self.0.iter().flat_map(|roster| roster.lock().offered.clone()).collect()
     }
 
     /// With no answer, a board keeps what it held: if the store is down, nobody else can take it.

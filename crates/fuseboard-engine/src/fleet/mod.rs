@@ -6,8 +6,12 @@ mod signs;
 
 pub(crate) use duties::Duties;
 
-use crate::{Permits, alerts, pipeline::Pipelines};
-use fuseboard_store::{Bell, Peers, Pulse, StoreError};
+use crate::{
+    Permits,
+    alerts::{self, Alerts},
+    pipeline::Pipelines,
+};
+use fuseboard_store::{Bell, Millis, Peers, Pulse, StoreError};
 use parking_lot::Mutex;
 use signs::Known;
 use std::{sync::Arc, time::Duration};
@@ -17,6 +21,9 @@ const PULSE: Duration = Duration::from_secs(1);
 
 pub struct Membership {
     pipelines: Arc<Pipelines>,
+    alerts: Arc<Alerts>,
+    permits: Arc<Permits>,
+    store_made: Mutex<Option<Millis>>,
     /// Held during a pulse. `None` once the board has left.
     known: tokio::sync::Mutex<Option<Known>>,
     switched: Arc<Notify>,
@@ -26,10 +33,14 @@ pub struct Membership {
 
 impl Membership {
     /// Resolves after a first pulse, however that went.
-    pub async fn join(pipelines: Arc<Pipelines>, permits: &Arc<Permits>) -> Self {
+    pub async fn join(
+        pipelines: Arc<Pipelines>,
+        alerts: Arc<Alerts>,
+        permits: Arc<Permits>,
+    ) -> Self {
         let switched = Arc::new(Notify::new());
         if let Some(peers) = pipelines.store.peers() {
-            let (pipelines, permits) = (Arc::downgrade(&pipelines), Arc::downgrade(permits));
+            let (pipelines, permits) = (Arc::downgrade(&pipelines), Arc::downgrade(&permits));
             let switched = switched.clone();
             peers.listen(Box::new(move |bell| match (bell, pipelines.upgrade()) {
                 (Bell::Due(queue, lane, due), Some(it)) => it.expect(queue, lane, due),
@@ -40,7 +51,15 @@ impl Membership {
             }));
         }
         let known = Some(Known::default()).into();
-        let this = Self { pipelines, known, switched, boards: Ok(1).into() };
+        let this = Self {
+            pipelines,
+            alerts,
+            permits,
+            store_made: Mutex::default(),
+            known,
+            switched,
+            boards: Ok(1).into(),
+        };
         this.pulse().await;
         this
     }
@@ -75,16 +94,23 @@ impl Membership {
     async fn pulse(&self) {
         let mut known = self.known.lock().await;
         let Some((peers, known)) = self.peers().zip(known.as_mut()) else { return };
-        let Pipelines { board, duties, deaths, .. } = &*self.pipelines;
+        let (Pipelines { duties, deaths, .. }, board) =
+            (&*self.pipelines, &*self.pipelines.board());
+        let alerts = self.alerts.has_webhook().then(|| alerts::DUTY.into());
         let untold = (!duties.holds(alerts::DUTY)).then(|| deaths.lock().take_as_mail()).flatten();
         let pulse = Pulse {
             queues: self.pipelines.queues(),
-            duties: duties.offered(),
+            duties: self.pipelines.duties_offered().into_iter().chain(alerts).collect(),
             mail: untold.map(|text| (alerts::DUTY.into(), text)).into_iter().collect(),
             signs: known.news(board),
         };
         let (boards, mail) = match peers.pulse(&pulse).await {
             Ok(echo) => {
+                if self.store_made.lock().replace(echo.made).is_some_and(|made| made != echo.made) {
+                    tracing::error!(
+                        "the store has come back empty: its events are lost, and budgets start from zero"
+                    );
+                }
                 duties.heard(Some(echo.duties));
                 echo.signs.into_iter().chain(pulse.signs).for_each(|it| _ = known.read(board, it));
                 self.pipelines.store_has_answered();
@@ -92,6 +118,7 @@ impl Membership {
             }
             Err(error) => {
                 duties.heard(None);
+                self.permits.excuse_silence();
                 (Err(error), pulse.mail)
             }
         };

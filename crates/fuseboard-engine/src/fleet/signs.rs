@@ -42,7 +42,7 @@ impl Known {
     pub(super) fn read(&mut self, board: &Board, (name, text): (String, String)) -> Option<()> {
         let ((kind, of), (at, text)) = (name.split_once('/')?, text.split_once(' ')?);
         let (at, now) = (at.parse::<Millis>().ok()?, board.clock.now());
-        let upstream = || board.upstreams().iter().find(|upstream| upstream.name() == of);
+        let upstream = || board.upstream(of);
         let age = Duration::from_millis(now.saturating_sub(at).try_into().unwrap_or(0));
         let instant = Instant::now().checked_sub(age)?;
         match kind {

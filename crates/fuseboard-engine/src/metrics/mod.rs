@@ -7,7 +7,7 @@ mod readings;
 pub(crate) use outcome::Outcome;
 pub(crate) use readings::Readings;
 
-use fuseboard_core::Verdict;
+use fuseboard_core::{Judgement, Verdict, breaker};
 use fuseboard_llm::Usage;
 use fuseboard_store::Cost;
 use parking_lot::Mutex;
@@ -15,7 +15,11 @@ use prometheus::{
     Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
     TextEncoder,
 };
-use std::{sync::OnceLock, time::Duration};
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 /// From a refusal in a millisecond to a long answer from a model.
 const SECONDS: &[f64] =
@@ -31,6 +35,8 @@ pub(crate) struct Metrics {
     token_details: IntCounterVec,
     dead_letters: IntCounterVec,
     pub(crate) alerts_waiting: IntGauge,
+    /// By agent and upstream.
+    costs: Mutex<BTreeMap<[String; 2], Arc<Mutex<Cost>>>>,
 }
 
 impl Metrics {
@@ -84,6 +90,7 @@ impl Metrics {
             call_duration,
             alerts_waiting,
             registry,
+            costs: Mutex::default(),
         })
     }
 
@@ -123,7 +130,8 @@ impl Metrics {
             series(&self.token_details, "cache_write"),
             series(&self.token_details, "reasoning"),
         ];
-        ModelMetrics { tokens, cost: Mutex::default() }
+        let cost = self.costs.lock().entry([agent.into(), upstream.into()]).or_default().clone();
+        ModelMetrics { tokens, cost }
     }
 
     pub(crate) fn dead_letters(&self, pipeline: &str, reason: &str) -> IntCounter {
@@ -168,6 +176,13 @@ impl AgentMetrics {
 pub(crate) struct UpstreamMetrics(Vec<(Option<Verdict>, IntCounter)>);
 
 impl UpstreamMetrics {
+    pub(crate) fn totals(&self) -> (u64, u64) {
+        let failed =
+            |verdict: Verdict| Judgement::new(verdict).outcome() == breaker::Outcome::Failure;
+        let failures = self.0.iter().filter(|series| series.0.is_some_and(failed));
+        (self.0.iter().map(|it| it.1.get()).sum(), failures.map(|it| it.1.get()).sum())
+    }
+
     pub(crate) fn count(&self, verdict: Option<Verdict>) {
         if let Some((_, attempts)) = self.0.iter().find(|series| series.0 == verdict) {
             attempts.inc();
@@ -179,7 +194,7 @@ impl UpstreamMetrics {
 pub(crate) struct ModelMetrics {
     tokens: [IntCounter; 5],
     /// Prometheus's own counters would add it up in floats.
-    cost: Mutex<Cost>,
+    cost: Arc<Mutex<Cost>>,
 }
 
 impl ModelMetrics {

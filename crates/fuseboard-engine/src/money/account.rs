@@ -15,18 +15,22 @@ const RECENT: Millis = 1000;
 /// A few pulses.
 const SIGN_LASTS: Millis = 5000;
 
+/// An upstream and a caller.
+pub(super) type Payee = (Arc<str>, Option<Arc<str>>);
+
+/// It outlasts a reload, so that calls in flight settle with the books that new ones see.
 pub(crate) struct Account {
     agent: String,
-    upstreams: Vec<String>,
-    budget: Option<Budget>,
-    counter: Arc<Counter>,
     books: Mutex<Books>,
 }
 
 #[derive(Default)]
 struct Books {
-    /// Not yet taken to the store: by hour, the index of the upstream, and caller.
-    tallies: BTreeMap<(Millis, usize, Option<Arc<str>>), Tally>,
+    budget: Option<Budget>,
+    /// The budget has changed since the last draw.
+    is_stale: bool,
+    /// Not yet taken to the store.
+    tallies: BTreeMap<(Millis, Payee), Tally>,
     period: Range<Millis>,
     /// In that period, stored or not.
     spent: Usd,
@@ -55,22 +59,25 @@ pub struct BudgetStatus {
 }
 
 impl Account {
-    pub(crate) fn new(
-        agent: &str,
-        upstreams: Vec<String>,
-        budget: Option<Budget>,
-        counter: Arc<Counter>,
-    ) -> Self {
-        Self { agent: agent.into(), upstreams, budget, counter, books: Mutex::default() }
+    pub(super) fn new(agent: &str) -> Self {
+        Self { agent: agent.into(), books: Mutex::default() }
     }
 
-    pub(super) fn is_enforced(&self) -> bool {
-        self.budget.is_some_and(|budget| budget.enforce)
+    pub(crate) fn set_budget(&self, budget: Option<Budget>) {
+        let mut books = self.books.lock();
+        if books.budget != budget {
+            if budget.is_some_and(|new| books.budget.is_none_or(|old| old.per != new.per)) {
+                books.period = 0..0;
+            }
+            (books.budget, books.is_stale, books.covered) = (budget, true, Usd::ZERO);
+            (books.refusing, books.refusing_elsewhere) = (None, 0);
+        }
     }
 
     pub(crate) fn status(&self, now: Millis) -> Option<BudgetStatus> {
-        let budget = self.budget?;
-        let Books { period, spent, refusing, refusing_elsewhere, .. } = &*self.books_at(now);
+        let Books { budget, period, spent, refusing, refusing_elsewhere, .. } =
+            &*self.books_at(now);
+        let budget = (*budget)?;
         let is_exceeded = refusing.is_some() || now < *refusing_elsewhere || *spent >= budget.limit;
         Some(BudgetStatus { budget, period: period.clone(), spent: *spent, is_exceeded })
     }
@@ -93,10 +100,13 @@ impl Account {
         worst: Usd,
         now: Millis,
     ) -> Result<bool, Shortfall> {
-        let Some(budget) = self.budget.filter(|it| it.enforce && worst > Usd::ZERO) else {
+        let mut books = self.books_at(now);
+        // With no budget it is still counted, since its bill will give it back.
+        let Some(budget) = books.budget.filter(|it| it.enforce && worst > Usd::ZERO) else {
+            books.reserved += worst;
+            books.sent += worst;
             return Ok(true);
         };
-        let mut books = self.books_at(now);
         let Books { spent, reserved, .. } = *books;
         if spent + reserved + worst > budget.limit {
             let held = format!("calls in flight hold ${reserved}");
@@ -111,15 +121,20 @@ impl Account {
     /// once the store has had its chance. One of a fleet does not.
     pub(super) async fn await_grant(
         &self,
+        counter: &Counter,
         upstream: usize,
         worst: Usd,
         clock: Clock,
     ) -> Result<(), Shortfall> {
-        if self.counter.wait_until(|| self.books.lock().let_go(worst)).await {
+        if counter.wait_until(|| self.books.lock().let_go(worst)).await {
             return Ok(());
         }
-        let (trouble, mut books) = (self.counter.trouble_in_fleet(), self.books_at(clock.now()));
-        match trouble.zip(self.budget) {
+        let (trouble, mut books) = (counter.trouble_in_fleet(), self.books_at(clock.now()));
+        let Books { budget, spent, sent, .. } = *books;
+        // It may only now have learnt what was spent, if its budget is new.
+        let is_spent = budget.is_some_and(|it| spent + sent + worst > it.limit);
+        let trouble = trouble.or_else(|| is_spent.then(|| format!("calls in flight hold ${sent}")));
+        match trouble.zip(budget.filter(|it| it.enforce)) {
             Some((why, budget)) => {
                 Err(self.shortfall(&mut books, budget, (upstream, worst), &why, clock.now()))
             }
@@ -161,7 +176,7 @@ impl Account {
     pub(super) fn settle(
         &self,
         (reserved, was_let_go): (Usd, bool),
-        billed: Option<(usize, Option<Arc<str>>, Tally)>,
+        billed: Option<(Payee, Tally)>,
         now: Millis,
     ) {
         let mut books = self.books_at(now);
@@ -169,11 +184,8 @@ impl Account {
         if was_let_go {
             books.sent -= reserved;
         }
-        if let Some((upstream, caller, tally)) = billed {
-            *books
-                .tallies
-                .entry((Period::Hour.around(now).start, upstream, caller))
-                .or_default() += tally;
+        if let Some((payee, tally)) = billed {
+            *books.tallies.entry((Period::Hour.around(now).start, payee)).or_default() += tally;
             books.spent += tally.cost.usd;
             books.unstored += tally.cost.usd;
             books.recent.1[0] += tally.cost.usd;
@@ -189,8 +201,8 @@ impl Account {
     ) -> Option<Usd> {
         let mut books = self.books_at(now);
         let has_spent = !books.tallies.is_empty();
-        for ((hour, upstream, caller), tally) in std::mem::take(&mut books.tallies) {
-            let upstream = self.upstreams.get(upstream).cloned().unwrap_or_default();
+        for ((hour, (upstream, caller)), tally) in std::mem::take(&mut books.tallies) {
+            let upstream = upstream.to_string();
             let caller = caller.as_deref().unwrap_or_default().into();
             settlement.spend.push((
                 hour,
@@ -198,12 +210,24 @@ impl Account {
                 tally,
             ));
         }
-        let Budget { limit, enforce, .. } = self.budget?;
+        let is_stale = std::mem::take(&mut books.is_stale);
+        // A budget that is gone gives its grant back.
+        let (limit, enforce) = match books.budget {
+            Some(budget) => (budget.limit, budget.enforce),
+            None if is_stale => (Usd::ZERO, false),
+            None => {
+                books.unstored = Usd::ZERO;
+                return None;
+            }
+        };
         let spare =
             if enforce && purpose != Purpose::Closing { books.spare(limit) } else { Usd::ZERO };
-        let wanted = books.reserved + spare;
+        let wanted = if enforce { books.reserved + spare } else { Usd::ZERO };
         let is_idle = books.covered > wanted + wanted;
-        if purpose == Purpose::Routine && !has_spent && !is_idle && books.is_covered() {
+        if purpose == Purpose::Routine
+            && !(has_spent || is_idle || is_stale)
+            && (books.is_covered() || !enforce)
+        {
             return None;
         }
         books.covered = books.covered.min(books.unstored + wanted);
@@ -226,7 +250,7 @@ impl Account {
             );
         }
         books.unstored -= stored;
-        books.covered = drawn.granted;
+        books.covered = if books.is_stale { Usd::ZERO } else { drawn.granted };
         if books.period == draw.period {
             books.spent = drawn.spent + books.unstored;
         }
@@ -234,7 +258,7 @@ impl Account {
 
     fn books_at(&self, now: Millis) -> parking_lot::MutexGuard<'_, Books> {
         let mut books = self.books.lock();
-        if let Some(budget) = self.budget.filter(|_| now >= books.period.end) {
+        if let Some(budget) = books.budget.filter(|_| now >= books.period.end) {
             (books.period, books.spent, books.refusing) = (budget.per.around(now), Usd::ZERO, None);
         }
         let (stretch, [latest, _]) = books.recent;

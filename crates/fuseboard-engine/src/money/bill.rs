@@ -54,7 +54,9 @@ impl Bill {
         let callers_model = at.plan.model.is_none().then(|| request.model().to_owned());
         let input = request.input_estimate();
         let mut bill = Self { upstream, callers_model, input, worst: Usd::ZERO, is_granted: true };
-        if !account.is_enforced() && !purse.as_ref().is_some_and(|it| it.has_limit()) {
+        if !agent.plan.budget.is_some_and(|it| it.enforce)
+            && !purse.as_ref().is_some_and(|it| it.has_limit())
+        {
             return Ok(Some(bill));
         }
         let now = agent.tracer.clock.now();
@@ -71,7 +73,9 @@ impl Bill {
 
     pub(crate) async fn await_grant(&mut self, agent: &Agent) -> Result<(), Shortfall> {
         if let Some(account) = &agent.account {
-            account.await_grant(self.upstream, self.worst, agent.tracer.clock).await?;
+            account
+                .await_grant(&agent.counter, self.upstream, self.worst, agent.tracer.clock)
+                .await?;
         }
         self.is_granted = true;
         Ok(())
@@ -104,9 +108,9 @@ impl Bill {
         });
         let cost = billed.map(|it| it.cost).unwrap_or_default();
         purse.iter().for_each(|purse| purse.settle(self.worst, cost));
-        let reserved = if account.is_enforced() { self.worst } else { Usd::ZERO };
-        let tally = billed.map(|it| (self.upstream, caller.clone(), it.tally()));
-        account.settle((reserved, self.is_granted), tally, now);
+        let payee = (agent.upstreams[self.upstream].shared_name.clone(), caller.clone());
+        let tally = billed.map(|it| (payee, it.tally()));
+        account.settle((self.worst, self.is_granted), tally, now);
         agent.models[self.upstream].count(report.and_then(|it| it.usage), cost);
         billed
     }

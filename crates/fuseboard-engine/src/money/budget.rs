@@ -5,7 +5,7 @@ use std::ops::Range;
 const HOUR: Millis = 3_600_000;
 const DAY: Millis = 24 * HOUR;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Budget {
     pub limit: Usd,
     pub per: Period,

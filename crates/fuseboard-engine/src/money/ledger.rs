@@ -1,9 +1,10 @@
 //! Takes every agent's spend to the store a few times a second, and draws their grants in the same write.
 
-use super::{Account, Period, account::Purpose};
-use crate::{Board, Error, clock::millis};
+use super::{Account, Budget, Period, account::Purpose};
+use crate::{Board, Clock, Error, clock::millis};
 use fuseboard_store::{Millis, Settlement, Spender, Store, StoreError, Tally, Usd};
 use std::{
+    collections::BTreeMap,
     ops::Range,
     sync::{
         Arc,
@@ -24,9 +25,10 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 const STORE_RETRY: Duration = Duration::from_secs(1);
 const SPEND_IS_KEPT: Duration = Duration::from_secs(400 * 24 * 3600);
 
-/// Where calls wait for a grant.
+/// Every account that there has been, and where calls wait for a grant.
 #[derive(Default)]
 pub(crate) struct Counter {
+    accounts: parking_lot::Mutex<BTreeMap<String, Arc<Account>>>,
     asked: Notify,
     answered: Notify,
     /// Why the latest write failed, if it did.
@@ -35,6 +37,13 @@ pub(crate) struct Counter {
 }
 
 impl Counter {
+    pub(crate) fn account(&self, agent: &str, budget: Option<Budget>) -> Arc<Account> {
+        let mut accounts = self.accounts.lock();
+        let account = accounts.entry(agent.into()).or_insert_with(|| Account::new(agent).into());
+        account.set_budget(budget);
+        account.clone()
+    }
+
     /// Answers whether it came true in time.
     pub(super) async fn wait_until(&self, is_covered: impl Fn() -> bool) -> bool {
         // The write under way may have begun before this reservation, but the next one has it.
@@ -64,7 +73,8 @@ impl Counter {
 }
 
 pub struct Ledger {
-    board: Arc<Board>,
+    counter: Arc<Counter>,
+    clock: Clock,
     store: Arc<dyn Store>,
     /// Held during a write. It keeps one that failed, to be made again as it was.
     unfinished: Mutex<Option<Write>>,
@@ -81,7 +91,12 @@ impl Ledger {
     pub async fn open(board: Arc<Board>, store: Arc<dyn Store>) -> Result<Arc<Self>, StoreError> {
         let is_in_fleet = store.peers().is_some();
         board.counter.is_in_fleet.store(is_in_fleet, Relaxed);
-        let ledger = Self { board, store, unfinished: Mutex::default() };
+        let ledger = Self {
+            counter: board.counter.clone(),
+            clock: board.clock,
+            store,
+            unfinished: Mutex::default(),
+        };
         match ledger.settle(Purpose::Looking).await {
             // It spends nothing without a grant, so it may start without its store.
             Err(error) if !is_in_fleet => Err(error),
@@ -91,12 +106,9 @@ impl Ledger {
 
     /// Never ends. Dropping it without `close` is a crash.
     pub async fn keep(&self) {
-        if self.store_error().is_none() && self.board.agents().all(|it| it.account.is_none()) {
-            return std::future::pending().await;
-        }
         let mut looked = Instant::now();
         loop {
-            let _ = timeout(EVERY, self.board.counter.asked.notified()).await;
+            let _ = timeout(EVERY, self.counter.asked.notified()).await;
             let mut purpose = Purpose::Routine;
             if self.store.peers().is_some() && looked.elapsed() >= LOOK_EVERY {
                 (purpose, looked) = (Purpose::Looking, Instant::now());
@@ -112,9 +124,14 @@ impl Ledger {
         let _ = self.settle(Purpose::Closing).await;
     }
 
+    /// After a reload, so that a new budget knows what was spent.
+    pub async fn look(&self) {
+        let _ = self.settle(Purpose::Looking).await;
+    }
+
     /// Why the latest write failed, if it did.
     pub fn store_error(&self) -> Option<StoreError> {
-        self.board.counter.error.lock().clone()
+        self.counter.error.lock().clone()
     }
 
     /// With every attempt that has ended.
@@ -136,7 +153,7 @@ impl Ledger {
             *unfinished = self.prepare(purpose);
             result = self.finish(&mut unfinished).await;
         }
-        let counter = &self.board.counter;
+        let counter = &self.counter;
         let before = std::mem::replace(&mut *counter.error.lock(), result.clone().err());
         match (before.is_some(), &result) {
             (false, Err(error)) if self.store.peers().is_some() => {
@@ -155,11 +172,12 @@ impl Ledger {
     }
 
     fn prepare(&self, purpose: Purpose) -> Option<Write> {
-        let now = self.board.clock.now();
+        let now = self.clock.now();
         let (hour, forget_before) = (Period::Hour.around(now).start, now - millis(SPEND_IS_KEPT));
         let mut settlement = Settlement { hour, forget_before, ..Settlement::default() };
-        let accounts = self.board.agents().filter_map(|agent| agent.account.as_ref());
+        let accounts = self.counter.accounts.lock();
         let drawers = accounts
+            .values()
             .filter_map(|it| it.report(&mut settlement, now, purpose).map(|usd| (it.clone(), usd)));
         let drawers: Vec<_> = drawers.collect();
         let has_news =

@@ -3,10 +3,20 @@
 use super::{
     Pipelines, Query, Shown,
     moves::{Moved, Moving},
+    record::Actor,
     upkeep::PAGE,
 };
 use crate::{Code, Error};
 use fuseboard_store::{Body, Event, Filter, Scan, State};
+
+/// How many of the events that match are to be changed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Most {
+    OnlyCount,
+    /// The oldest. Any that came after a person saw the count are left.
+    Seen(u64),
+    All,
+}
 
 impl Pipelines {
     /// `edit` takes the place of the failed stage's input.
@@ -26,7 +36,7 @@ impl Pipelines {
             }
             None => None,
         };
-        self.move_dead_letter(self.moving(dead).replay(stage, edit)).await
+        self.move_dead_letter(self.moving(dead).replay(Actor::Person, &stage, edit)).await
     }
 
     pub async fn discard_one(&self, id: &str) -> Result<(), Error> {
@@ -35,23 +45,24 @@ impl Pipelines {
     }
 
     /// Leaves out those whose stage is not in the config.
-    pub async fn replay(&self, query: Query, dry_run: bool) -> Result<u64, Error> {
+    pub async fn replay(&self, query: Query, most: Most) -> Result<u64, Error> {
         let filter = Filter {
             queues: Some(self.queues()),
             ..self.filter(Query { state: Some(Shown::Dead), ..query }).await?
         };
-        if dry_run {
+        if most == Most::OnlyCount {
             Ok(self.store.count(filter).await?)
         } else {
-            self.move_matching(filter, |dead| {
-                self.stage(&dead.event.queue).map(|(_, stage)| dead.replay(stage, None))
+            self.move_matching(filter, most, |dead| {
+                self.stage(&dead.event.queue)
+                    .map(|(_, stage)| dead.replay(Actor::Person, &stage, None))
             })
             .await
         }
     }
 
     /// Drops dead letters and unfinished events. A run in flight goes on, but its answer is ignored.
-    pub async fn discard(&self, query: Query, dry_run: bool) -> Result<u64, Error> {
+    pub async fn discard(&self, query: Query, most: Most) -> Result<u64, Error> {
         let mut filter = self.filter(query).await?;
         match filter.states[..] {
             [] => filter.states = vec![State::Waiting, State::Running, State::Dead],
@@ -61,10 +72,10 @@ impl Pipelines {
             }
             _ => {}
         }
-        if dry_run {
+        if most == Most::OnlyCount {
             Ok(self.store.count(filter).await?)
         } else {
-            self.move_matching(filter, |it| Some(it.discard())).await
+            self.move_matching(filter, most, |it| Some(it.discard())).await
         }
     }
 
@@ -72,15 +83,22 @@ impl Pipelines {
     pub(super) async fn move_matching(
         &self,
         filter: Filter,
+        most: Most,
         decide: impl Fn(Moving) -> Option<Moved>,
     ) -> Result<u64, Error> {
         let (mut after, mut count, mut moved_before) = (0, 0, Vec::new());
         loop {
+            let left = if let Most::Seen(seen) = most { seen - count } else { u64::MAX };
             let page =
                 self.store.scan(Scan::Matching { filter: filter.clone(), after }, PAGE).await?;
-            let Some(end) = page.last().map(|event| event.position) else { return Ok(count) };
+            let Some(end) = page.last().map(|event| event.position).filter(|_| left > 0) else {
+                return Ok(count);
+            };
             let fresh = page.into_iter().filter(|event| !moved_before.contains(&event.position));
-            let moves: Vec<_> = fresh.filter_map(|event| decide(self.moving(event))).collect();
+            let moves: Vec<_> = fresh
+                .filter_map(|event| decide(self.moving(event)))
+                .take(left.min(PAGE as u64) as usize)
+                .collect();
             let positions: Vec<_> = moves.iter().map(|(change, _)| change.event.position).collect();
             let moved = self.apply(moves).await?;
             count += moved.iter().filter(|moved| **moved).count() as u64;

@@ -17,6 +17,8 @@ use bytes::Bytes;
 use fuseboard_store::{Accepted, Body, Cost, Event, Move, NewEvent, State};
 use http::{HeaderMap, HeaderName, HeaderValue, Response, StatusCode, header};
 use opentelemetry::trace::SpanKind;
+use schemars::JsonSchema;
+use serde::Serialize;
 use std::{collections::BTreeMap, time::Duration};
 use tokio::time::Instant;
 use uuid::Uuid;
@@ -29,15 +31,17 @@ const EVENT_OVERHEAD: i64 = 512;
 const LONGEST_TRACESTATE: usize = 512;
 const BACKLOG_RETRY: Duration = Duration::from_secs(5);
 
+#[derive(JsonSchema, Serialize)]
 pub struct Receipt {
     pub id: String,
     /// The same `Idempotency-Key` had already brought this event.
+    #[serde(skip)]
     pub repeat: bool,
 }
 
 impl Receipt {
     pub fn response(&self) -> Response<Bytes> {
-        let mut response = Response::new(serde_json::json!({"id": self.id}).to_string().into());
+        let mut response = Response::new(serde_json::to_vec(self).unwrap_or_default().into());
         *response.status_mut() = StatusCode::ACCEPTED;
         let headers = response.headers_mut();
         headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
@@ -116,7 +120,7 @@ impl Pipelines {
         input: Body,
         parent: Option<Context>,
     ) -> Result<Moving, Error> {
-        let first = self.pipeline(pipeline).and_then(|pipeline| pipeline.stages.first());
+        let first = self.pipeline(pipeline).and_then(|pipeline| pipeline.stages.first().cloned());
         let (first, now) = (
             first.ok_or_else(|| Code::NotFound.with("there is no such pipeline"))?,
             self.clock.now(),
@@ -139,7 +143,7 @@ impl Pipelines {
             record: "{}".into(),
         };
         let mut new = self.moving(event).at(now);
-        new.trail = Trail::new(self.board.tracer.enter(parent), parent, now);
+        new.trail = Trail::new(self.tracer.enter(parent), parent, now);
         new.log(Happening::Accepted);
         new.put(EVENT.into(), input);
         Ok(new)
@@ -164,7 +168,7 @@ impl Pipelines {
         caller: Option<&str>,
         key: Option<String>,
     ) -> Result<Receipt, Error> {
-        let tracer = &self.board.tracer;
+        let tracer = &self.tracer;
         let span = tracer.records(trace).then(|| {
             let mut span =
                 Span::under(trace, format!("accept {}", event.queue.pipeline), time(began));

@@ -63,12 +63,13 @@ impl Pipelines {
         let envelope = Body { bytes: Envelope::of(origin, message).into(), ..Body::default() };
         // With its bytes, since a topic that is made anew begins its offsets again.
         let key = key_of(pipeline, "", &[&envelope.bytes, &input.bytes]);
-        let size = input.bytes.len();
+        let (size, layout) = (input.bytes.len(), self.layout());
         let mut new = self.sent_event(pipeline, &headers, input)?;
         new.put(ENVELOPE.into(), envelope);
-        let exceeded = (size > self.max_body).then_some("max_body");
+        let exceeded = (size > layout.max_body).then_some("max_body");
         let trail = new.trail;
-        let new = match exceeded.or((new.event.size > self.max_backlog).then_some("max_backlog")) {
+        let new = match exceeded.or((new.event.size > layout.max_backlog).then_some("max_backlog"))
+        {
             Some(limit) => new
                 .die(Reason::Rejected, Some(format!("the record's {size} bytes are over {limit}"))),
             None => new.wait(0),

@@ -6,6 +6,7 @@
 
 mod actions;
 mod intake;
+mod layout;
 mod message;
 mod moves;
 mod outbox;
@@ -19,35 +20,40 @@ mod slots;
 mod stage;
 mod switches;
 mod trail;
+mod triage;
 mod troubles;
 mod upkeep;
 mod view;
 mod waiters;
 
+pub use actions::Most;
 pub use intake::Receipt;
+pub use layout::Settings;
 pub use message::{Message, Origin};
 pub use moves::REASONS;
 pub use outbox::{Outlet, Undelivered};
 pub use report::{Overview, Page, Query, Shown, StageOverview};
-pub use troubles::Troubles;
 pub use view::View;
 
 use crate::{
     Board, Clock, Code, Error,
     alerts::Deaths,
     fleet::Duties,
+    metrics::Metrics,
     money::{Purse, Purses},
-    plan::PipelinePlan,
+    trace::Tracer,
 };
+use arc_swap::ArcSwap;
 use fuseboard_store::{Event, Lane, Millis, Queue, Store, StoreError};
+use layout::Layout;
 use moves::{Moving, News};
 use parking_lot::Mutex;
 use scheduler::{Request, Scheduler};
-use stage::{Pipeline, Stage};
 use std::{
     sync::{Arc, atomic::AtomicBool},
     time::Duration,
 };
+use switches::Switches;
 use tokio::{
     sync::{mpsc, oneshot},
     time::Instant,
@@ -73,19 +79,12 @@ pub(crate) fn stage_of_body(name: &str) -> Option<&str> {
     name.strip_prefix("stage/")
 }
 
-pub struct Settings {
-    pub pipelines: Vec<PipelinePlan>,
-    pub max_backlog: u64,
-    pub max_body: usize,
-}
-
 pub struct Pipelines {
-    pub(crate) board: Arc<Board>,
-    pub(crate) store: Arc<dyn Store>,
-    pipelines: Vec<Pipeline>,
-    max_backlog: i64,
-    max_body: usize,
-    clock: Clock,
+    layout: ArcSwap<Layout>,
+    pub store: Arc<dyn Store>,
+    pub(crate) metrics: Arc<Metrics>,
+    tracer: Tracer,
+    pub clock: Clock,
     requests: mpsc::Sender<Request>,
     waiters: Waiters,
     purses: Arc<Purses>,
@@ -95,7 +94,7 @@ pub struct Pipelines {
     pub(crate) duties: Duties,
     /// Until it does, a pipeline may be paused, so nothing is claimed.
     knows_switches: AtomicBool,
-    reading_switches: tokio::sync::Mutex<()>,
+    switches: tokio::sync::Mutex<Switches>,
 }
 
 impl Pipelines {
@@ -103,34 +102,25 @@ impl Pipelines {
     pub async fn open(
         board: Arc<Board>,
         store: Arc<dyn Store>,
-        Settings { pipelines, max_backlog, max_body }: Settings,
+        settings: Settings,
     ) -> Result<(Arc<Self>, impl Future<Output = ()> + Send + use<>), StoreError> {
         let (requests, inbox) = mpsc::channel(WAITING_WRITES);
-        let pipelines = pipelines.into_iter().map(|plan| Pipeline::new(plan, &board)).collect();
-        let (max_backlog, waiters) =
-            (max_backlog.try_into().unwrap_or(i64::MAX), Waiters::default());
-        let clock = board.clock;
         let this = Arc::new(Self {
             duties: Duties::new(store.peers().is_some()),
             knows_switches: false.into(),
-            reading_switches: Default::default(),
-            board,
+            switches: Default::default(),
             store,
-            pipelines,
-            max_backlog,
-            max_body,
-            clock,
+            metrics: board.metrics.clone(),
+            tracer: board.tracer.clone(),
+            clock: board.clock,
             requests,
-            waiters,
+            waiters: Waiters::default(),
             purses: Arc::default(),
             deaths: Mutex::default(),
-            opened: clock.now(),
+            opened: board.clock.now(),
             store_error: Mutex::default(),
+            layout: ArcSwap::from_pointee(Layout::new(board, settings, &[])),
         });
-        for name in this.names() {
-            REASONS.iter().for_each(|reason| _ = this.board.metrics.dead_letters(name, reason));
-        }
-        this.pipelines.iter().for_each(|pipeline| this.duties.offer(&pipeline.duty));
         // A fleet reads them with each pulse, and starts without its store if it must.
         if !this.is_in_fleet() {
             this.read_switches().await?;
@@ -138,7 +128,11 @@ impl Pipelines {
         let working = this.clone();
         Ok((this, async move {
             let scheduler = Scheduler::new(working.clone(), inbox);
-            tokio::join!(scheduler.run(), working.keep_up(), working.copy_dead_letters());
+            let copying = working
+                .for_each_pipeline(|it| it.plan.dead_letters.is_some(), |it| working.copy_all(it));
+            let triage =
+                working.for_each_pipeline(|it| it.triage.is_some(), |it| working.triage_all(it));
+            tokio::join!(scheduler.run(), working.keep_up(), copying, triage);
         }))
     }
 
@@ -174,16 +168,11 @@ impl Pipelines {
         self.waiters.wake([id].into_iter());
     }
 
-    pub(crate) fn queues(&self) -> Vec<Queue> {
-        self.pipelines.iter().flat_map(|it| &it.stages).map(|stage| stage.queue.clone()).collect()
-    }
-
-    pub fn troubles(&self, pipeline: &str) -> Option<&Troubles> {
-        self.pipeline(pipeline).map(|pipeline| &pipeline.troubles)
-    }
-
-    pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.pipelines.iter().map(|pipeline| pipeline.plan.name.as_str())
+    /// For a topic that is read elsewhere.
+    pub fn set_trouble(&self, pipeline: &str, topic: &'static str, why: Option<String>) {
+        if let Some(pipeline) = self.pipeline(pipeline) {
+            pipeline.troubles.set(topic, why);
+        }
     }
 
     /// For a call that an agent makes on an event's behalf. An id that names no event is ignored.
@@ -201,24 +190,14 @@ impl Pipelines {
     fn tell(&self, event: &Event, News { phases, has_died }: News) {
         phases.into_iter().for_each(|phase| self.export(event, phase));
         if let Some(reason) = event.reason.as_deref().filter(|_| has_died) {
-            self.board.metrics.dead_letters(&event.queue.pipeline, reason).inc();
+            self.metrics.dead_letters(&event.queue.pipeline, reason).inc();
             self.deaths.lock().count(event, reason);
         }
     }
 
-    fn pipeline(&self, name: &str) -> Option<&Pipeline> {
-        self.pipelines.iter().find(|pipeline| pipeline.plan.name == name)
-    }
-
-    fn stage(&self, queue: &Queue) -> Option<(&Pipeline, &Stage)> {
-        let pipeline = self.pipeline(&queue.pipeline)?;
-        Some((pipeline, pipeline.stages.iter().find(|stage| stage.queue == *queue)?))
-    }
-
     fn moving(&self, event: Event) -> Moving {
-        let pipeline = self.pipeline(&event.queue.pipeline);
-        let is_copied = pipeline.is_some_and(|it| it.plan.dead_letters.is_some());
-        Moving::new(event, is_copied, self.clock.now())
+        let care = self.pipeline(&event.queue.pipeline).map(|it| it.care()).unwrap_or_default();
+        Moving::new(event, care, self.clock.now())
     }
 
     async fn ask<T>(

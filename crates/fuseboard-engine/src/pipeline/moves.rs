@@ -2,7 +2,7 @@
 
 use super::{
     EVENT, body_of_stage,
-    record::{Actor, Entry, Happening, Record},
+    record::{Action, Actor, Entry, Happening, Record, Triage},
     stage::{Pipeline, Stage},
     trail::{Kind, Phase, Trail},
 };
@@ -18,11 +18,12 @@ pub(super) const UNTRIED: Lane = 0;
 pub(super) const REPLAYED: Lane = 1;
 pub(super) const SUSPECT: Lane = 2;
 pub(super) const WAITING: [Lane; 4] = [SOLO, UNTRIED, REPLAYED, SUSPECT];
-/// The lane of dead letters that may be replayed by themselves. Unless it is in the next, any other event that
-/// has ended is in 0.
+/// The lane of dead letters that may be replayed by themselves.
 pub(super) const REDRIVABLE: Lane = 1;
 /// Where a dead letter waits until `dead_letters` has its copy.
 pub(super) const UNCOPIED: Lane = 2;
+/// Where one waits for `triage`. Any other event that has ended is in 0.
+pub(super) const UNTRIAGED: Lane = 3;
 
 /// The body that stands in for a stage's usual input, once a person has edited it.
 pub(super) const EDITED: &str = "input";
@@ -31,6 +32,8 @@ pub(super) const FAILED: &str = "failed";
 /// An event that has lost this many runs may be what kills the process, so it goes one at a time.
 const LOST_BEFORE_SOLO: u32 = 2;
 const LOST_BEFORE_DEAD: u32 = 5;
+const MOST_TRIAGES: u32 = 2;
+const GAVE_UP: &str = "Triage gave up after two tries.";
 const LONGEST_ERROR_IN_HISTORY: usize = 300;
 
 pub const REASONS: [&str; 6] =
@@ -68,15 +71,22 @@ pub(super) struct Moving {
     put: Bodies,
     keep: Option<Vec<String>>,
     now: Millis,
-    /// Whether its pipeline has `dead_letters`.
-    is_copied: bool,
+    care: Care,
+}
+
+/// What a pipeline does for its dead letters, in this order.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Care {
+    pub(super) copies: bool,
+    pub(super) redrives: bool,
+    pub(super) triages: bool,
 }
 
 impl Moving {
-    pub(super) fn new(event: Event, is_copied: bool, now: Millis) -> Self {
+    pub(super) fn new(event: Event, care: Care, now: Millis) -> Self {
         let record = Record::of(&event);
         let (trail, news) = (Trail::of(&event, &record), News::default());
-        Self { event, record, trail, news, put: Bodies::new(), keep: None, now, is_copied }
+        Self { event, record, trail, news, put: Bodies::new(), keep: None, now, care }
     }
 
     pub(super) fn at(self, now: Millis) -> Self {
@@ -125,7 +135,8 @@ impl Moving {
         let Some(next) = next else {
             let replaced = (1..=self.record.edition).map(replaced_body);
             self.keep = Some(replaced.chain(self.record.result.clone()).collect());
-            return self.end(State::Done, 0, Happening::Done);
+            self.end(State::Done, Happening::Done);
+            return self.into_move();
         };
         (self.event.queue, self.event.lane, self.record.attempts) =
             (next.queue.clone(), UNTRIED, 0);
@@ -153,8 +164,9 @@ impl Moving {
         };
         // An automatic replay that ends as it did before is no news.
         let is_news = self.record.copied != self.event.reason;
-        let lane = if self.is_copied && is_news { UNCOPIED } else { self.lane_of_dead() };
-        self.end(State::Dead, lane, Happening::Dead { reason: word.into() })
+        self.end(State::Dead, Happening::Dead { reason: word.into() });
+        self.event.lane = if self.care.copies && is_news { UNCOPIED } else { self.lane_of_dead() };
+        self.into_move()
     }
 
     pub(super) fn copied(mut self) -> Moved {
@@ -162,8 +174,43 @@ impl Moving {
         self.into_move()
     }
 
-    fn lane_of_dead(&self) -> Lane {
-        if self.record.exhausted_at.is_some() { REDRIVABLE } else { 0 }
+    fn lane_of_dead(&mut self) -> Lane {
+        let may_be_redriven = self.care.redrives || !self.care.triages;
+        if self.record.exhausted_at.is_some() && may_be_redriven {
+            REDRIVABLE
+        } else {
+            self.lane_after_redrive()
+        }
+    }
+
+    /// No repair of its input would help one that died of anything else.
+    fn lane_after_redrive(&mut self) -> Lane {
+        let is_rejected = self.event.reason.as_deref() == Some(REASONS[Reason::Rejected as usize]);
+        if !self.care.triages || !(is_rejected || self.record.exhausted_at.is_some()) {
+            return 0;
+        } else if self.record.triage.tries < MOST_TRIAGES {
+            return UNTRIAGED;
+        }
+        let last = self.record.note().filter(|note| !note.starts_with(GAVE_UP));
+        let note =
+            Some(last.map_or(GAVE_UP.into(), |note| format!("{GAVE_UP} Its last note: {note}")));
+        self.log(Happening::Triaged { action: Action::Escalate, note, ms: 0, cost: None });
+        0
+    }
+
+    pub(super) fn triaged(&mut self, what: Happening) {
+        self.record.triage = Triage { tries: self.record.triage.tries + 1, ..Triage::default() };
+        self.log(what);
+    }
+
+    pub(super) fn triage_later(mut self, delay: Millis) -> Moved {
+        self.event.due = self.now + delay;
+        self.into_move()
+    }
+
+    pub(super) fn leave_to_a_person(mut self) -> Moved {
+        self.event.lane = 0;
+        self.into_move()
     }
 
     pub(super) fn exhausted(mut self, upstream: String) -> Moved {
@@ -205,8 +252,8 @@ impl Moving {
         }
     }
 
-    /// A person's replay starts afresh. `edit` is the input that failed, and the one to use in its place.
-    pub(super) fn replay(mut self, stage: &Stage, edit: Option<(Body, Body)>) -> Moved {
+    /// A replay by a person or by triage starts afresh. `edit` is the input that failed, and the one to use in its place.
+    pub(super) fn replay(mut self, by: Actor, stage: &Stage, edit: Option<(Body, Body)>) -> Moved {
         let replaced = edit.map(|(old, new)| {
             self.record.edition += 1;
             self.put(replaced_body(self.record.edition), old);
@@ -218,8 +265,9 @@ impl Moving {
             self.record.edition
         });
         (self.record.standings, self.record.lost, self.record.redrives) = Default::default();
-        (self.event.since, self.record.copied) = (self.now, None);
-        self.revive(Happening::Replayed { by: Actor::Person, replaced })
+        self.event.since = self.now;
+        self.record.copied.take_if(|_| matches!(by, Actor::Person));
+        self.revive(Happening::Replayed { by, replaced })
     }
 
     /// It gets new attempts, but stays a suspect.
@@ -231,15 +279,15 @@ impl Moving {
         self.revive(Happening::Replayed { by: Actor::Redrive, replaced: None })
     }
 
-    /// It stays a dead letter, for a person.
     pub(super) fn stop_redriving(mut self) -> Moved {
-        self.event.lane = 0;
+        self.event.lane = self.lane_after_redrive();
         self.into_move()
     }
 
     pub(super) fn discard(mut self) -> Moved {
         (self.keep, self.record.result) = (Some(Vec::new()), None);
-        self.end(State::Discarded, 0, Happening::Discarded)
+        self.end(State::Discarded, Happening::Discarded);
+        self.into_move()
     }
 
     pub(super) fn log(&mut self, what: Happening) {
@@ -261,7 +309,7 @@ impl Moving {
         self.wait(0)
     }
 
-    fn end(mut self, state: State, lane: Lane, what: Happening) -> Moved {
+    fn end(&mut self, state: State, what: Happening) {
         self.log(what);
         if self.event.state == State::Dead {
             self.pass(Kind::Dead, self.now);
@@ -271,8 +319,7 @@ impl Moving {
             }
             self.pass(Kind::Ended, self.now);
         }
-        (self.event.state, self.event.lane, self.event.due) = (state, lane, self.now);
-        self.into_move()
+        (self.event.state, self.event.lane, self.event.due) = (state, 0, self.now);
     }
 
     fn pass(&mut self, kind: Kind, until: Millis) {

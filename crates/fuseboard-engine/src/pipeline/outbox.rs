@@ -6,14 +6,14 @@ use super::{
     message::{ENVELOPE, Envelope, Message},
     moves::{Moved, Moving, Reason, UNCOPIED},
     stage::{Pipeline, Stage},
-    upkeep::TICK,
 };
-use crate::{Error, call::Tried};
+use crate::{Error, call::Tried, headers::EVENT_ID};
 use fuseboard_core::Verdict;
 use fuseboard_store::{Bodies, Body, Event, Millis, Queue, Scan, State};
 use futures_util::future::{BoxFuture, join_all};
 use opentelemetry::trace::SpanKind;
-use tokio::time::{Instant, sleep};
+use std::sync::Arc;
+use tokio::time::Instant;
 
 const COPIES_AT_ONCE: usize = 32;
 const LONGEST_CAUSE: usize = 1000;
@@ -41,7 +41,7 @@ impl Pipelines {
         (input, bodies): (Body, &Bodies),
     ) -> Moved {
         let began = self.clock.now();
-        let span = self.stage_span(&moving, began);
+        let span = self.stage_span(&moving, "stage", began);
         let trace = span.as_ref().map_or(moving.trail.span, |span| span.context);
         let envelope = Envelope::read(bodies.get(ENVELOPE));
         let sent = outlet.send(&Message::of(&moving.event, envelope.as_ref(), &input, trace)).await;
@@ -56,7 +56,7 @@ impl Pipelines {
         if let Some(mut span) = span {
             span.kind = SpanKind::Producer;
             error.iter().for_each(|error| span.fail(verdict.as_str(), error.clone()));
-            self.board.tracer.export(span, self.clock.time_of(Instant::now()));
+            self.tracer.export(span, self.clock.time_of(Instant::now()));
         }
         let (mut moving, upstream) = (moving.at(now), outlet.name().into());
         moving.ran_from(began);
@@ -84,28 +84,14 @@ impl Pipelines {
         moving.die(Reason::Rejected, None)
     }
 
-    /// Never ends. Each pipeline goes by itself, so that one broker's outage holds up no other.
-    pub(super) async fn copy_dead_letters(&self) {
-        let keep = async |pipeline: &Pipeline| {
-            let Some(outlet) = &pipeline.plan.dead_letters else { return };
-            loop {
-                sleep(TICK).await;
-                if self.duties.holds(&pipeline.duty)
-                    && let Err(error) = self.copy_all(pipeline, &**outlet).await
-                {
-                    tracing::debug!("copying dead letters: {error}");
-                }
-            }
-        };
-        join_all(self.pipelines.iter().map(keep)).await;
-    }
-
-    async fn copy_all(&self, pipeline: &Pipeline, outlet: &dyn Outlet) -> Result<(), Error> {
+    pub(super) async fn copy_all(&self, pipeline: Arc<Pipeline>) -> Result<(), Error> {
+        let Some(outlet) = pipeline.plan.dead_letters.as_deref() else { return Ok(()) };
         let mut counts = self.store.counts().await?;
         counts.retain(|it| it.state == State::Dead && it.queue.pipeline == pipeline.plan.name);
         let mut trouble = None;
         for count in counts {
             while trouble.is_none()
+                && self.is_current(&pipeline)
                 && let page = self.uncopied(&count.queue).await?
                 && !page.is_empty()
             {
@@ -153,8 +139,16 @@ impl Pipelines {
             message.set(&format!("dead-letter-{name}"), text);
         }
         let mut sent = outlet.send(&message).await;
-        if let Err(Undelivered::Refused(why)) = sent {
+        // First without its value, and then with nothing of the record's own.
+        for is_bare in [false, true] {
+            let Err(Undelivered::Refused(why)) = sent else { break };
             message.value = None;
+            if is_bare {
+                message.key = None;
+                message.headers.retain(|(name, _)| {
+                    name.starts_with("dead-letter-") || name == EVENT_ID.as_str()
+                });
+            }
             message.set("dead-letter-omitted", Some(why));
             sent = outlet.send(&message).await;
         }

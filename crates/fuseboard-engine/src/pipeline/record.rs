@@ -39,7 +39,31 @@ pub(super) struct Record {
     /// The reason with which `dead_letters` last got a copy.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) copied: Option<String>,
+    #[serde(skip_serializing_if = "Triage::is_untouched")]
+    pub(super) triage: Triage,
     pub(super) history: Vec<Entry>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub(super) struct Triage {
+    /// Decisions, over the event's whole life.
+    pub(super) tries: u32,
+    /// At the triage agent's upstreams, on the way to the next decision.
+    pub(super) standings: Standings,
+}
+
+impl Triage {
+    fn is_untouched(&self) -> bool {
+        self.tries == 0 && self.standings.is_empty()
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Action {
+    Replay,
+    Escalate,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -83,8 +107,18 @@ pub(super) enum Happening {
         by: Actor,
         replaced: Option<u32>,
     },
+    Triaged {
+        action: Action,
+        note: Option<String>,
+        ms: Millis,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        cost: Option<u64>,
+    },
     Discarded,
     Done,
+    /// Of a later release, which may be running in the same fleet.
+    #[serde(untagged)]
+    Unknown(serde_json::Map<String, serde_json::Value>),
 }
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize)]
@@ -92,6 +126,7 @@ pub(super) enum Happening {
 pub(super) enum Actor {
     Person,
     Redrive,
+    Triage,
 }
 
 impl Record {
@@ -108,6 +143,14 @@ impl Record {
             self.history.remove(KEPT_FROM_THE_START + oldest);
         }
         self.history.push(entry);
+    }
+
+    /// Triage's latest.
+    pub(super) fn note(&self) -> Option<String> {
+        self.history.iter().rev().find_map(|entry| match &entry.what {
+            Happening::Triaged { note, .. } => Some(note.clone()),
+            _ => None,
+        })?
     }
 
     pub(super) fn is_suspect(&self) -> bool {

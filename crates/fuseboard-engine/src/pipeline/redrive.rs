@@ -11,46 +11,43 @@ use super::{
 };
 use crate::{Error, clock::millis, plan::Redrive};
 use fuseboard_store::{Millis, Scan, State};
-use std::{collections::BTreeMap, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 use tokio::time::Instant;
 
-pub(super) struct Schedule<'a> {
-    pipeline: &'a Pipeline,
-    settings: Redrive,
+pub(super) struct Schedule {
     last_turn: Instant,
     /// When each upstream's breaker had last closed, as of the previous look.
-    closings: Closings<'a>,
+    closings: Closings,
 }
 
-type Closings<'a> = BTreeMap<&'a str, Option<Instant>>;
+type Closings = BTreeMap<Arc<str>, Instant>;
 
-fn closings(pipeline: &Pipeline) -> Closings<'_> {
-    let upstreams = pipeline.stages.iter().flat_map(Stage::upstreams);
-    upstreams.map(|upstream| (upstream.name(), upstream.history.closed_at())).collect()
+fn closings(pipeline: &Pipeline) -> Closings {
+    let upstreams = pipeline.stages.iter().flat_map(|stage| stage.upstreams());
+    upstreams.filter_map(|it| Some((it.shared_name.clone(), it.history.closed_at()?))).collect()
 }
 
-impl<'a> Schedule<'a> {
-    pub(super) fn new(pipeline: &'a Pipeline) -> Option<Self> {
-        let settings = pipeline.plan.redrive?;
-        Some(Self { pipeline, settings, last_turn: Instant::now(), closings: closings(pipeline) })
-    }
-
-    pub(super) fn every(&self) -> Duration {
-        self.settings.every
+impl Schedule {
+    pub(super) fn new(pipeline: &Pipeline) -> Self {
+        Self { last_turn: Instant::now(), closings: closings(pipeline) }
     }
 }
 
 impl Pipelines {
-    pub(super) async fn redrive(&self, schedule: &mut Schedule<'_>) -> Result<(), Error> {
-        let now = Instant::now();
-        let is_turn = now - schedule.last_turn >= schedule.every();
-        let closings = closings(schedule.pipeline);
-        for stage in &schedule.pipeline.stages {
+    pub(super) async fn redrive(
+        &self,
+        pipeline: &Pipeline,
+        schedule: &mut Schedule,
+    ) -> Result<(), Error> {
+        let Some(settings) = pipeline.plan.redrive else { return Ok(()) };
+        let (now, closings) = (Instant::now(), closings(pipeline));
+        let is_turn = now - schedule.last_turn >= settings.every;
+        for stage in &pipeline.stages {
             let names = stage.upstreams().iter().map(|upstream| upstream.name());
             let recovered: Vec<_> =
-                names.filter(|name| closings.get(name) != schedule.closings.get(name)).collect();
-            if (is_turn || !recovered.is_empty()) && self.duties.holds(&schedule.pipeline.duty) {
-                self.redrive_stage(schedule, stage, is_turn, &recovered).await?;
+                names.filter(|name| closings.get(*name) != schedule.closings.get(*name)).collect();
+            if (is_turn || !recovered.is_empty()) && self.duties.holds(&pipeline.duty) {
+                self.redrive_stage((pipeline, stage), settings, is_turn, &recovered).await?;
             }
         }
         schedule.closings = closings;
@@ -62,8 +59,8 @@ impl Pipelines {
 
     async fn redrive_stage(
         &self,
-        schedule: &Schedule<'_>,
-        stage: &Stage,
+        (pipeline, stage): (&Pipeline, &Stage),
+        settings: Redrive,
         is_turn: bool,
         recovered: &[&str],
     ) -> Result<(), Error> {
@@ -95,8 +92,8 @@ impl Pipelines {
                 let dead = self.moving(event).at(now);
                 let upstream = dead.record.exhausted_at.as_deref();
                 let counts = last_served(upstream) > Some(dead.event.due);
-                let too_old = dead.event.since <= now - millis(schedule.pipeline.plan.max_age);
-                if too_old || dead.record.redrives >= schedule.settings.times {
+                let too_old = dead.event.since <= now - millis(pipeline.plan.max_age);
+                if too_old || dead.record.redrives >= settings.times {
                     return Some(dead.stop_redriving());
                 }
                 let has_recovered = upstream.is_some_and(|name| recovered.contains(&name));

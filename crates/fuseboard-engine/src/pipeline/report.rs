@@ -1,7 +1,7 @@
 //! What people can ask about events. `parked` is worked out here, so parking writes nothing.
 
 use super::{
-    Pipelines, Troubles, View,
+    Pipelines, View,
     moves::{FAILED, replaced_body},
     record::Record,
     run::input_of,
@@ -9,8 +9,9 @@ use super::{
 };
 use crate::{Code, Error};
 use fuseboard_store::{Bodies, Body, Event, Filter, Group, Millis, Queue, Scan, State};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::{collections::BTreeMap, sync::atomic::Ordering::Relaxed, time::Duration};
+use std::{collections::BTreeMap, time::Duration};
 use tokio::time::{Instant, timeout_at};
 
 /// A page ends early once its results are this large.
@@ -54,10 +55,12 @@ pub struct Query {
     pub stage: Option<String>,
     pub state: Option<Shown>,
     pub reason: Option<String>,
+    /// Its first 200 characters, as in a group.
+    pub error: Option<String>,
     pub meta: Vec<(String, String)>,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, JsonSchema, Serialize)]
 pub struct Page {
     pub items: Vec<View>,
     pub next: Option<String>,
@@ -75,6 +78,8 @@ pub struct Overview {
 
 pub struct StageOverview {
     pub name: String,
+    /// `None` for a topic, and for a stage that is not in the config.
+    pub agent: Option<String>,
     /// In the order of [`Shown::ALL`].
     pub events: [u64; 6],
 }
@@ -127,7 +132,7 @@ impl Pipelines {
                     self.store.body(&dead.id, name).await?.map(|body| (name.clone(), body)),
                 );
             }
-            if let Ok(input) = input_of(stage, dead, &bodies) {
+            if let Ok(input) = input_of(&stage, dead, &bodies) {
                 return Ok(input);
             }
         }
@@ -172,18 +177,20 @@ impl Pipelines {
             .map(|count| (count.queue, Some((count.state, count.events))));
         let mut all: Vec<Overview> = Vec::new();
         for (queue, count) in configured.chain(stored) {
-            let paused = self
-                .pipeline(&queue.pipeline)
-                .is_some_and(|pipeline| pipeline.paused.load(Relaxed));
+            let known = self.pipeline(&queue.pipeline);
             let new = || Overview {
                 name: queue.pipeline.clone(),
-                paused,
+                paused: known.as_ref().is_some_and(|it| it.is_paused()),
                 oldest: Duration::ZERO,
                 stages: Vec::new(),
-                topics: self.troubles(&queue.pipeline).map(Troubles::all).unwrap_or_default(),
+                topics: known.as_ref().map(|it| it.troubles.all()).unwrap_or_default(),
             };
             let pipeline = find_or_add(&mut all, |it| it.name == queue.pipeline, new);
-            let new = || StageOverview { name: queue.stage.clone(), events: [0; 6] };
+            let new = || StageOverview {
+                name: queue.stage.clone(),
+                agent: self.stage(&queue).and_then(|(_, it)| it.agent().map(|it| it.name().into())),
+                events: [0; 6],
+            };
             let stage = find_or_add(&mut pipeline.stages, |it| it.name == queue.stage, new);
             if let Some((state, events)) = count {
                 stage.events[self.shown(&queue, state) as usize] = events;
@@ -204,7 +211,7 @@ impl Pipelines {
     pub(super) fn shown(&self, queue: &Queue, state: State) -> Shown {
         let flows = || {
             self.stage(queue)
-                .is_some_and(|(pipeline, stage)| matches!(pipeline.gate(stage), Gate::Flowing(_)))
+                .is_some_and(|(pipeline, stage)| matches!(pipeline.gate(&stage), Gate::Flowing(_)))
         };
         match state {
             State::Waiting if !flows() => Shown::Parked,
@@ -217,7 +224,7 @@ impl Pipelines {
 
     pub(super) async fn filter(
         &self,
-        Query { pipeline, stage, state, reason, meta }: Query,
+        Query { pipeline, stage, state, reason, error, meta }: Query,
     ) -> Result<Filter, Error> {
         let mut queues = None;
         if let Some(wanted @ (Shown::Queued | Shown::Parked)) = state {
@@ -235,6 +242,7 @@ impl Pipelines {
             stage,
             queues,
             reason,
+            error,
             meta,
         })
     }

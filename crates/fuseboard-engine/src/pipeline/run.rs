@@ -69,7 +69,7 @@ impl Pipelines {
                     let note = self.moving(moving.event.clone()).at_risk(upstream);
                     self.apply(vec![note]).map(|stored| stored == Ok(vec![true])).boxed()
                 };
-                let (trace, span) = (moving.trail.span, self.stage_span(&moving, began));
+                let (trace, span) = (moving.trail.span, self.stage_span(&moving, "stage", began));
                 let occasion =
                     Occasion { purse: purse.clone(), trace, span, note_risk: &note_risk };
                 let (ending, tried) = agent.run(call, &mut moving.record.standings, occasion).await;
@@ -127,11 +127,12 @@ impl Pipelines {
     pub(super) fn stage_span(
         &self,
         Moving { event, trail, .. }: &Moving,
+        kind: &str,
         began: Millis,
     ) -> Option<Span> {
-        self.board.tracer.records(trail.span).then(|| {
+        self.tracer.records(trail.span).then(|| {
             let mut span =
-                Span::under(trail.span, format!("stage {}", event.queue.stage), time(began));
+                Span::under(trail.span, format!("{kind} {}", event.queue.stage), time(began));
             span.kind = SpanKind::Consumer;
             label(&mut span, event, &event.queue.stage);
             span
@@ -157,7 +158,7 @@ impl Pipelines {
             return Ok(Call::new(
                 caller,
                 headers,
-                agent.prompt(agent.name(), input, bodies, self.max_body)?,
+                agent.prompt(agent.name(), input, bodies, self.layout.load().max_body)?,
             ));
         }
         for (name, value) in &event.meta {

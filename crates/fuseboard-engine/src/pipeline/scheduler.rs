@@ -70,8 +70,7 @@ pub(super) struct Scheduler {
 
 impl Scheduler {
     pub(super) fn new(pipelines: Arc<Pipelines>, inbox: mpsc::Receiver<Request>) -> Self {
-        let stages = pipelines.pipelines.iter().flat_map(|pipeline| &pipeline.stages);
-        let slots = stages.map(|stage| (stage.queue.clone(), Slots::new())).collect();
+        let slots = pipelines.queues().into_iter().map(|queue| (queue, Slots::new())).collect();
         let (runs, finished, started) = (JoinSet::new(), Vec::new(), Instant::now());
         Self {
             pipelines,
@@ -100,8 +99,16 @@ impl Scheduler {
                 if is_retry { Vec::new() } else { take_batch(&mut requests, Request::bodies) };
             let wrote = self.commit(taken, self.retry_at.is_none() || is_retry).await;
             // What still cannot be stored is left to be found abandoned, as after a crash.
-            if self.runs.is_empty() && (self.finished.is_empty() || is_retry) {
-                self.drained.take().map(|drained| drained.send(()));
+            if self.runs.is_empty()
+                && (self.finished.is_empty() || is_retry)
+                && let Some(drained) = self.drained.take()
+            {
+                if let lost @ 1.. = self.finished.len() {
+                    tracing::error!(
+                        "{lost} runs could not be stored, so they count as cut short by a crash"
+                    );
+                }
+                let _ = drained.send(());
             }
             if !wrote && requests.is_empty() {
                 let nap = self.nap();
@@ -123,8 +130,22 @@ impl Scheduler {
                 .filter(|&wait| wait > 0)
                 .map_or(RECHECK, Duration::from_millis)
         };
-        let soonest = self.slots.values().filter_map(Slots::next_due).map(until_due).min();
+        let layout = self.pipelines.layout.load();
+        let soonest = layout
+            .stages()
+            .filter_map(|(_, stage)| self.slots.get(&stage.queue))
+            .filter_map(Slots::next_due)
+            .map(until_due)
+            .min();
         self.retry_at.map(|at| at - Instant::now()).or(soonest).unwrap_or(Duration::MAX)
+    }
+
+    /// A stage that a reload has added gets its slots here.
+    fn expect(&mut self, queue: &Queue, lane: Lane, due: Millis) {
+        match self.slots.get_mut(queue) {
+            Some(slots) => slots.expect(lane, due),
+            None => _ = self.slots.insert(queue.clone(), Slots::new()),
+        }
     }
 
     fn finish(&mut self, (queue, slot, change): (Queue, Slot, Moved)) {
@@ -140,8 +161,10 @@ impl Scheduler {
         } else {
             Default::default()
         };
-        let (of_runs, mut batch) =
-            (moves.len(), Batch { max_backlog: self.pipelines.max_backlog, ..Batch::default() });
+        let (of_runs, mut batch) = (
+            moves.len(),
+            Batch { max_backlog: self.pipelines.layout.load().max_backlog, ..Batch::default() },
+        );
         let waiting: Vec<_> = requests
             .into_iter()
             .filter_map(|request| self.add(request, &mut batch, &mut moves))
@@ -152,10 +175,7 @@ impl Scheduler {
         let arriving =
             batch.moves.iter().map(|it| &it.event).chain(batch.accept.iter().map(|it| &it.event));
         for event in arriving.filter(|event| event.state == State::Waiting) {
-            self.slots
-                .get_mut(&event.queue)
-                .into_iter()
-                .for_each(|slots| slots.expect(event.lane, event.due));
+            self.expect(&event.queue, event.lane, event.due);
         }
         let may_claim = with_runs && !self.draining && self.pipelines.knows_switches.load(Relaxed);
         let probes = if may_claim { self.add_claims(&mut batch) } else { Vec::new() };
@@ -219,7 +239,7 @@ impl Scheduler {
                 Waiting::Switch(reply)
             }
             Request::Expect(queue, lane, due) => {
-                self.slots.get_mut(&queue)?.expect(lane, due);
+                self.expect(&queue, lane, due);
                 return None;
             }
             Request::Drain(reply) => {
@@ -234,17 +254,15 @@ impl Scheduler {
         let (now, mut probes) = (self.pipelines.clock.now(), Vec::new());
         let mut may_go_solo = self.started.elapsed() >= UPTIME_BEFORE_SOLO
             && !self.slots.values().any(Slots::is_running_solo);
-        for pipeline in &self.pipelines.pipelines {
-            for stage in &pipeline.stages {
-                let wanted = self
-                    .slots
-                    .get(&stage.queue)
-                    .and_then(|it| it.claim(stage, || pipeline.gate(stage), may_go_solo, now));
-                if let Some((claim, is_probe)) = wanted {
-                    may_go_solo &= claim.lanes.iter().all(|&(lane, _)| lane != SOLO);
-                    batch.claims.push(claim);
-                    probes.push(is_probe);
-                }
+        for (pipeline, stage) in self.pipelines.layout.load().stages() {
+            let wanted = self
+                .slots
+                .get(&stage.queue)
+                .and_then(|it| it.claim(stage, || pipeline.gate(stage), may_go_solo, now));
+            if let Some((claim, is_probe)) = wanted {
+                may_go_solo &= claim.lanes.iter().all(|&(lane, _)| lane != SOLO);
+                batch.claims.push(claim);
+                probes.push(is_probe);
             }
         }
         probes
@@ -304,16 +322,13 @@ async fn run(
     event: Event,
     bodies: Bodies,
 ) -> (Queue, Slot, Moved) {
-    let (queue, place) = (event.queue.clone(), pipelines.stage(&event.queue));
-    let ran = match place {
-        Some((pipeline, stage)) => {
-            AssertUnwindSafe(pipelines.run(pipeline, stage, event.clone(), bodies))
-                .catch_unwind()
-                .await
-                .ok()
-        }
-        None => None,
+    let queue = event.queue.clone();
+    let Some((pipeline, stage)) = pipelines.stage(&queue) else {
+        // A reload has just taken its stage away.
+        return (queue, slot, pipelines.moving(event).wait(0));
     };
+    let ran = pipelines.run(&pipeline, &stage, event.clone(), bodies);
+    let ran = AssertUnwindSafe(ran).catch_unwind().await.ok();
     let change = match ran {
         Some(change) => change,
         // Read again, since the run may have noted a risk.

@@ -1,6 +1,9 @@
 //! A pipeline's stages, and whether each can work now.
 
-use super::{EVENT, Outlet, TO, Troubles, body_of_stage, message::ENVELOPE, parking::Parking};
+use super::{
+    EVENT, Outlet, TO, body_of_stage, message::ENVELOPE, moves::Care, parking::Parking,
+    troubles::Troubles,
+};
 use crate::{
     Agent, Board, Clock, Upstream,
     plan::{Input, PipelinePlan},
@@ -14,10 +17,11 @@ use std::sync::{
 
 pub(super) struct Pipeline {
     pub(super) plan: PipelinePlan,
-    pub(super) stages: Vec<Stage>,
+    pub(super) stages: Vec<Arc<Stage>>,
     pub(super) paused: AtomicBool,
-    pub(super) troubles: Troubles,
-    /// In a fleet, its holder redrives and copies the dead letters.
+    pub(super) troubles: Arc<Troubles>,
+    pub(super) triage: Option<Arc<Agent>>,
+    /// In a fleet, its holder redrives, copies and triages the dead letters.
     pub(super) duty: String,
     clock: Clock,
 }
@@ -28,7 +32,7 @@ pub(super) struct Stage {
     pub(super) input: Input,
     /// The bodies that its input and its prompt may need, besides the previous answer.
     pub(super) needs: Vec<String>,
-    pub(super) parking: Parking,
+    pub(super) parking: Arc<Parking>,
 }
 
 pub(super) enum Worker {
@@ -62,19 +66,20 @@ impl Stage {
             Input::Join(names) => needs.extend(names.iter().map(|name| body_of_stage(name))),
         }
         let queue = Queue { pipeline: pipeline.into(), stage: name.into() };
-        Self { queue, worker, input: input.clone(), needs, parking: Parking::default() }
+        Self { queue, worker, input: input.clone(), needs, parking: Arc::default() }
+    }
+
+    pub(super) fn agent(&self) -> Option<&Arc<Agent>> {
+        if let Worker::Agent(agent) = &self.worker { Some(agent) } else { None }
     }
 
     pub(super) fn upstreams(&self) -> &[Arc<Upstream>] {
-        match &self.worker {
-            Worker::Agent(agent) => &agent.upstreams,
-            Worker::Outlet(_) => &[],
-        }
+        self.agent().map_or(&[], |agent| &agent.upstreams)
     }
 }
 
 impl Pipeline {
-    pub(super) fn new(plan: PipelinePlan, board: &Board) -> Self {
+    pub(super) fn new(plan: PipelinePlan, board: &Board, before: Option<&Self>) -> Self {
         let stages = plan.stages.iter().enumerate().filter_map(|(index, stage)| {
             let agent = board.agent(&stage.agent)?.clone();
             let uses =
@@ -87,17 +92,39 @@ impl Pipeline {
         let outlet = plan.outlet.iter().map(|(outlet, input)| {
             Stage::new(&plan.name, TO, Worker::Outlet(outlet.clone()), input, vec![ENVELOPE.into()])
         });
-        let troubles = Troubles::new(&plan.name);
-        plan.outlet.iter().for_each(|_| troubles.set("to", None));
-        plan.dead_letters.iter().for_each(|_| troubles.set("dead_letters", None));
+        let troubles =
+            before.map_or_else(|| Troubles::new(&plan.name).into(), |it| it.troubles.clone());
+        let (has_to, has_copies) = (plan.outlet.is_some(), plan.dead_letters.is_some());
+        troubles.set_topics([
+            ("from", plan.reads_topic),
+            ("to", has_to),
+            ("dead_letters", has_copies),
+        ]);
+        let carried_on = |stage: Stage| {
+            let old = before.and_then(|it| it.stages.iter().find(|old| old.queue == stage.queue));
+            Arc::new(Stage {
+                parking: old.map_or(stage.parking, |old| old.parking.clone()),
+                ..stage
+            })
+        };
         Self {
-            stages: stages.chain(outlet).collect(),
-            paused: false.into(),
+            stages: stages.chain(outlet).map(carried_on).collect(),
+            triage: plan.triage.as_ref().and_then(|name| board.agent(name)).cloned(),
+            paused: before.is_some_and(Self::is_paused).into(),
             troubles,
             duty: format!("pipeline/{}", plan.name),
             clock: board.clock,
             plan,
         }
+    }
+
+    pub(super) fn is_paused(&self) -> bool {
+        self.paused.load(Relaxed)
+    }
+
+    pub(super) fn care(&self) -> Care {
+        let (copies, redrives) = (self.plan.dead_letters.is_some(), self.plan.redrive.is_some());
+        Care { copies, redrives, triages: self.triage.is_some() }
     }
 
     pub(super) fn gate(&self, stage: &Stage) -> Gate {
@@ -112,7 +139,7 @@ impl Pipeline {
     }
 
     fn gate_of_upstreams(&self, stage: &Stage) -> Gate {
-        if self.paused.load(Relaxed) {
+        if self.is_paused() {
             return Gate::Parked;
         } else if let Worker::Outlet(_) = stage.worker {
             return Gate::Flowing(self.plan.concurrency);

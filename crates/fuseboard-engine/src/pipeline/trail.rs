@@ -14,7 +14,7 @@ use crate::{
     headers::TRACEPARENT,
     trace::{Context, Span},
 };
-use fuseboard_store::{Event, Millis, State};
+use fuseboard_store::{Event, Millis, Queue, State};
 use serde::{Deserialize, Serialize};
 
 /// Stored with the event.
@@ -84,7 +84,7 @@ pub(super) fn label(span: &mut Span, event: &Event, stage: &str) {
 impl Pipelines {
     /// `event` is as the move left it.
     pub(super) fn export(&self, event: &Event, Phase { trail, stage, until, kind }: Phase) {
-        let tracer = &self.board.tracer;
+        let tracer = &self.tracer;
         if !tracer.records(trail.span) {
             return;
         }
@@ -111,10 +111,8 @@ impl Pipelines {
         wait: std::ops::Range<Millis>,
         due: Millis,
     ) -> Vec<(&'static str, Millis)> {
-        let stages = self.pipeline(&event.queue.pipeline).into_iter().flat_map(|it| &it.stages);
-        let parkings =
-            stages.filter(|it| it.queue.stage == stage).flat_map(|it| it.parking.spells());
-        let parkings: Vec<_> = parkings.collect();
+        let queue = Queue { pipeline: event.queue.pipeline.clone(), stage: stage.into() };
+        let parkings = self.stage(&queue).map(|(_, it)| it.parking.spells()).unwrap_or_default();
         let turns = parkings.iter().flat_map(|it| [it.start, it.end]).chain([due, self.opened]);
         let mut ends: Vec<_> =
             turns.filter(|at| wait.start < *at && *at < wait.end).chain([wait.end]).collect();

@@ -1,7 +1,7 @@
 //! The moves that nobody asks for: after a crash, after a change of config, and as time passes.
 
 use super::{
-    Pipelines,
+    Most, Pipelines,
     moves::{Moved, Moving, Reason, WAITING},
     redrive::Schedule,
     scheduler::Request,
@@ -9,10 +9,16 @@ use super::{
 };
 use crate::{Error, clock::millis, plan::PipelinePlan};
 use fuseboard_store::{Count, Filter, Forget, Scan, State};
-use std::time::Duration;
+use futures_util::{FutureExt, StreamExt, stream::FuturesUnordered};
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
+use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 pub(super) const PAGE: usize = 256;
-pub(super) const TICK: Duration = Duration::from_secs(1);
+const TICK: Duration = Duration::from_secs(1);
 
 impl Moving {
     pub(super) fn expire(self, pipeline: &Pipeline) -> Moved {
@@ -23,22 +29,57 @@ impl Moving {
 
 impl Pipelines {
     pub(super) async fn keep_up(&self) {
-        let mut schedules: Vec<_> = self.pipelines.iter().filter_map(Schedule::new).collect();
-        let tick = schedules.iter().map(Schedule::every).fold(TICK, Duration::min);
+        let mut schedules = HashMap::new();
         loop {
+            let layout = self.layout();
             // A stage with no work that is due would not otherwise notice when it parks.
-            for pipeline in self.pipelines.iter().filter(|_| self.board.tracer.exporter.is_some()) {
-                pipeline.stages.iter().for_each(|stage| _ = pipeline.gate(stage));
+            for (pipeline, stage) in layout.stages().filter(|_| self.tracer.exporter.is_some()) {
+                pipeline.gate(stage);
             }
             // The scheduler logs a store that fails, and the next tick tries again.
             if let Err(error) = self.tidy(&mut schedules).await {
                 tracing::debug!("upkeep: {error}");
             }
-            tokio::time::sleep(tick).await;
+            let turns = layout.pipelines.iter().filter_map(|it| it.plan.redrive).map(|it| it.every);
+            sleep(turns.fold(TICK, Duration::min)).await;
         }
     }
 
-    async fn tidy(&self, schedules: &mut [Schedule<'_>]) -> Result<(), Error> {
+    /// Never ends. Each tick, starts a chore for each pipeline that wants one, is this board's duty, and has
+    /// none going. So one pipeline's slow chore holds up no other's.
+    pub(super) async fn for_each_pipeline<Chore: Future<Output = Result<(), Error>>>(
+        &self,
+        wants: impl Fn(&Pipeline) -> bool,
+        chore: impl Fn(Arc<Pipeline>) -> Chore,
+    ) {
+        let (mut going, mut busy) = (FuturesUnordered::new(), HashSet::new());
+        loop {
+            let next_tick = Instant::now() + TICK;
+            while let Ok(Some((name, done))) = timeout_at(next_tick, going.next()).await {
+                busy.remove(&name);
+                if let Err(error) = done {
+                    tracing::debug!(pipeline = name, "upkeep: {error}");
+                }
+            }
+            sleep_until(next_tick).await;
+            for pipeline in
+                self.layout().pipelines.iter().filter(|it| wants(it) && self.is_current(it))
+            {
+                let name = pipeline.plan.name.clone();
+                if busy.insert(name.clone()) {
+                    going.push(chore(pipeline.clone()).map(|done| (name, done)));
+                }
+            }
+        }
+    }
+
+    /// Whether a chore should go on: no reload has replaced the pipeline, and it is this board's duty.
+    pub(super) fn is_current(&self, pipeline: &Arc<Pipeline>) -> bool {
+        self.pipeline(&pipeline.plan.name).is_some_and(|it| Arc::ptr_eq(&it, pipeline))
+            && self.duties.holds(&pipeline.duty)
+    }
+
+    async fn tidy(&self, schedules: &mut HashMap<String, Schedule>) -> Result<(), Error> {
         let mut counts = self.store.counts().await?;
         if let Some(peers) = self.store.peers() {
             // Boards differ in the middle of a rollout, and each leaves alone what only others know.
@@ -64,12 +105,15 @@ impl Pipelines {
                 ..Filter::default()
             };
             let error = "its stage is no longer in the config";
-            self.move_matching(filter, |orphan| {
-                Some(orphan.die(Reason::Orphaned, Some(error.into())))
+            self.move_matching(filter, Most::All, |orphan| {
+                // A reload may bring it back meanwhile.
+                let is_gone = self.stage(queue).is_none();
+                is_gone.then(|| orphan.die(Reason::Orphaned, Some(error.into())))
             })
             .await?;
         }
-        for pipeline in self
+        let layout = self.layout();
+        for pipeline in layout
             .pipelines
             .iter()
             .filter(|it| holding(State::Waiting).any(|count| count.queue.pipeline == it.plan.name))
@@ -83,8 +127,9 @@ impl Pipelines {
             })
             .await?;
         }
-        for schedule in schedules {
-            self.redrive(schedule).await?;
+        for pipeline in &layout.pipelines {
+            let schedule = schedules.entry(pipeline.plan.name.clone());
+            self.redrive(pipeline, schedule.or_insert_with(|| Schedule::new(pipeline))).await?;
         }
         self.forget(holding(State::Done).chain(holding(State::Discarded))).await
     }

@@ -8,6 +8,7 @@ use super::{
 };
 use crate::{Error, body, timestamp};
 use fuseboard_store::{Event, Usd};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, value::RawValue};
 use std::collections::BTreeMap;
@@ -15,7 +16,8 @@ use std::collections::BTreeMap;
 /// A larger input that was replaced is left to its own route.
 const LARGEST_REPLACED_SHOWN: usize = 16 * 1024;
 
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, JsonSchema, Serialize)]
+#[schemars(rename = "Event")]
 pub struct View {
     pub id: String,
     pub pipeline: String,
@@ -23,12 +25,15 @@ pub struct View {
     pub state: String,
     pub reason: Option<String>,
     pub error: Option<String>,
+    /// The latest that triage left.
+    pub note: Option<String>,
     pub attempts: u32,
     pub trace_id: Option<String>,
     pub cost_usd: Option<f64>,
     /// Why that is not exact.
     pub cost_is: Option<String>,
     pub meta: BTreeMap<String, String>,
+    #[schemars(with = "Value")]
     pub result: Option<Box<RawValue>>,
     pub history: Vec<Map<String, Value>>,
 }
@@ -57,6 +62,7 @@ impl Pipelines {
             state,
             reason,
             error,
+            note: record.note(),
             attempts,
             trace_id,
             cost_usd: cost.known().map(Usd::dollars),

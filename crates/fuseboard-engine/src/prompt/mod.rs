@@ -50,6 +50,7 @@ impl Prompting {
     pub(crate) fn request(
         &self,
         model: &str,
+        default_system: Option<&str>,
         input: &Body,
         earlier: &Bodies,
         max_body: usize,
@@ -63,8 +64,13 @@ impl Prompting {
         let mut attachments: Vec<_> = named.chain([input]).filter_map(attachment).collect();
         attachments.dedup_by_key(|attachment| attachment.bytes);
         let schema = self.output_schema.as_ref().map(|output| &output.schema);
-        own::prompt(model, self.system.as_deref(), (&attachments, &text), schema)?
-            .with_default_limit(self.max_tokens)
+        own::prompt(
+            model,
+            self.system.as_deref().or(default_system),
+            (&attachments, &text),
+            schema,
+        )?
+        .with_default_limit(self.max_tokens)
     }
 
     pub(crate) fn reply(&self, (judgement, mut answer): Judged) -> Result<Judged, Fault> {

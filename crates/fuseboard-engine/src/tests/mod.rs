@@ -100,6 +100,7 @@ fn agent(name: &str, upstreams: Vec<usize>) -> AgentPlan {
         name: name.into(),
         upstreams,
         deadline: None,
+        hedge_after: None,
         stream: Streaming::Live,
         cache: None,
         fixed: None,
@@ -134,6 +135,7 @@ fn traced_rig(tracer: Tracer, scripts: Vec<Vec<Act>>, adjust: impl FnOnce(&mut P
         retry: retry::Config::new().jitter(Share::percent(0)),
         bulkhead: bulkhead::Config::new(),
         attempts: 4,
+        probes: 3,
         open_for: Some(SECOND * 30),
     };
     let agent = agent("agent", (0..scripts.len()).collect());

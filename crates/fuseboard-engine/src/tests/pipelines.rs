@@ -3,7 +3,7 @@
 use super::{line::*, *};
 use crate::{
     Code,
-    pipeline::Query,
+    pipeline::{Most, Query},
     plan::{Input, PipelinePlan},
 };
 use fuseboard_store::Switch;
@@ -141,9 +141,9 @@ async fn a_stage_that_leaves_the_config_leaves_orphans_and_one_that_moves_runs_o
     let line = line.restart(&[&a, &b, &c], &|_, pipeline| _ = pipeline.stages.remove(1)).await;
     assert_eq!((line.ended(&id).await.reason.unwrap(), c.take().len()), ("orphaned".into(), 0));
     assert_eq!(line.pipelines.replay_one(&id, None).await.unwrap_err().code, Code::BadRequest);
-    assert_eq!(line.pipelines.replay(Query::default(), false).await.unwrap(), 0);
+    assert_eq!(line.pipelines.replay(Query::default(), Most::All).await.unwrap(), 0);
     let line = line.restart(&[&a, &b, &c], &|_, pipeline| pipeline.stages.swap(0, 1)).await;
-    assert_eq!(line.pipelines.replay(Query::default(), false).await.unwrap(), 1);
+    assert_eq!(line.pipelines.replay(Query::default(), Most::All).await.unwrap(), 1);
     assert_eq!((line.ended(&id).await.result.unwrap().get(), a.take().len()), ("\"x+++\"", 1));
 }
 
@@ -194,8 +194,8 @@ async fn discarding_takes_running_events_too_and_draining_stores_the_runs_in_fli
     let service = Service::new();
     let line = Line::start(&[&service], &|_, _| {}).await;
     line.send_all(good(600)).await;
-    assert_eq!(line.pipelines.discard(Query::default(), true).await.unwrap(), 600);
-    assert_eq!(line.pipelines.discard(Query::default(), false).await.unwrap(), 600);
+    assert_eq!(line.pipelines.discard(Query::default(), Most::OnlyCount).await.unwrap(), 600);
+    assert_eq!(line.pipelines.discard(Query::default(), Most::All).await.unwrap(), 600);
     sleep(MINUTE).await;
     line.send_all(good(40)).await;
     line.pipelines.drain().await;

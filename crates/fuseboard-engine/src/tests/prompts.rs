@@ -20,7 +20,7 @@ fn render(template: &str, event: &[u8], parser: &str) -> Result<String, String> 
     ];
     let prompting =
         Prompting { template: Some(Template::new(template.into())?), ..Prompting::default() };
-    let request = prompting.request("m", &body(parser.as_bytes()), &earlier.into(), 100)?;
+    let request = prompting.request("m", None, &body(parser.as_bytes()), &earlier.into(), 100)?;
     Ok(serde_json::from_slice::<Value>(request.body()).unwrap()["messages"][0]["content"]
         .as_str()
         .unwrap()
@@ -158,7 +158,7 @@ fn a_file_is_attached_if_it_is_the_input_or_the_prompt_prints_it() {
     ] {
         let prompting =
             Prompting { template: Template::new(template.into()).ok(), ..Prompting::default() };
-        let request = prompting.request("m", &body(input), &earlier, 1000).unwrap();
+        let request = prompting.request("m", None, &body(input), &earlier, 1000).unwrap();
         assert_eq!(
             str::from_utf8(request.body()).unwrap().matches(";base64,").count(),
             files,

@@ -85,4 +85,12 @@ impl Store for TestStore {
     fn set_note(&self, name: &str, text: String) -> Reply<'_, ()> {
         self.write(|| self.store.set_note(name, text))
     }
+
+    fn add_action(&self, line: String) -> Reply<'_, ()> {
+        self.write(|| self.store.add_action(line))
+    }
+
+    fn actions(&self, skip: usize, limit: usize) -> Reply<'_, Vec<String>> {
+        instantly(self.store.actions(skip, limit))
+    }
 }

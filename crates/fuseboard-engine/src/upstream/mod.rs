@@ -39,17 +39,18 @@ use target::Target;
 use tokio::time::Instant;
 
 pub struct Upstream {
-    pub(crate) plan: UpstreamPlan,
+    pub plan: UpstreamPlan,
     pub(crate) max_body: usize,
     pub(crate) policy: Policy,
-    pub(crate) pool: Pool,
+    pub(crate) pool: Arc<Pool>,
     pub(crate) target: Target,
     /// `None` for a service.
     pub(crate) model: Option<Model>,
     pub(crate) pricing: Option<Pricing>,
     pub(crate) history: Arc<History>,
-    pub(crate) signs: Signs,
+    pub(crate) signs: Arc<Signs>,
     pub(crate) metrics: UpstreamMetrics,
+    pub(crate) shared_name: Arc<str>,
     name_header: HeaderValue,
 }
 
@@ -60,9 +61,10 @@ impl Upstream {
         dial: Dial,
         metrics: UpstreamMetrics,
         memory: &Arc<Memory>,
+        before: Option<&Self>,
     ) -> Result<Self, StartError> {
         const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
-        let history = Arc::new(History::default());
+        let history = before.map(|it| it.history.clone()).unwrap_or_default();
         let (name, listener) = (plan.name.clone(), history.clone());
         // The attempt's own timeout ends a probe; the breaker's limit only stands behind it.
         let probe_timeout = plan.timeouts.attempt + Duration::from_secs(1);
@@ -70,13 +72,20 @@ impl Upstream {
             .breaker(plan.breaker.clone().probe_timeout(probe_timeout))
             .retry(plan.retry.clone())
             .bulkhead(plan.bulkhead.clone())
-            .on_change(move |change| listener.breaker_changed(&name, change))
-            .build()?;
+            .on_change(move |change| listener.breaker_changed(&name, change));
+        let policy = match before {
+            Some(before) => policy.rebuild(&before.policy),
+            None => policy.build(),
+        }?;
         let name_header = utf8_percent_encode(&plan.name, ESCAPED)
             .to_string()
             .try_into()
             .map_err(http::Error::from)?;
-        let (pool, target) = (Pool::new(dial, &plan), Target::new(&plan)?);
+        let way_of =
+            |plan: &UpstreamPlan| (plan.url.clone(), plan.timeouts.connect, plan.idempotent);
+        let same_way = before.filter(|before| way_of(&before.plan) == way_of(&plan));
+        let pool = same_way.map_or_else(|| Pool::new(dial, &plan).into(), |it| it.pool.clone());
+        let target = Target::new(&plan)?;
         let model = match plan.api {
             Api::Http | Api::None => None,
             Api::Model(provider) => {
@@ -86,6 +95,7 @@ impl Upstream {
         };
         Ok(Self {
             pricing: Pricing::of(&plan),
+            shared_name: plan.name.as_str().into(),
             plan,
             max_body,
             policy,
@@ -93,7 +103,7 @@ impl Upstream {
             target,
             model,
             history,
-            signs: Signs::new(),
+            signs: before.map_or_else(|| Signs::new().into(), |it| it.signs.clone()),
             metrics,
             name_header,
         })
@@ -140,6 +150,11 @@ impl Upstream {
     /// A person's word: either no calls at all, or calls at once, whatever a rate limit asked.
     pub fn set_forced_open(&self, open: bool) {
         if open { self.breaker().force_open() } else { self.policy.reset() }
+    }
+
+    /// The attempts that have ended on this board, and how many of them failed.
+    pub fn attempts(&self) -> (u64, u64) {
+        self.metrics.totals()
     }
 
     pub fn health(&self) -> Health {

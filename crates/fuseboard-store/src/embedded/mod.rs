@@ -1,5 +1,6 @@
 //! The store in a folder: one SQLite database, which one process holds. docs/store.md has the format.
 
+mod actions;
 mod export;
 mod open;
 mod read;
@@ -86,5 +87,13 @@ impl Store for Embedded {
         let values = [name.to_owned(), text];
         self.writer
             .run(|connection| write::run(connection, "REPLACE INTO notes VALUES (?, ?)", values))
+    }
+
+    fn add_action(&self, line: String) -> Reply<'_, ()> {
+        self.writer.run(move |connection| actions::add(connection, &line))
+    }
+
+    fn actions(&self, skip: usize, limit: usize) -> Reply<'_, Vec<String>> {
+        self.quick.run(move |connection| actions::read(connection, skip, limit))
     }
 }

@@ -108,9 +108,12 @@ fn condition(filter: &Filter) -> (String, Vec<Value>) {
         terms.push(format!("state IN ({})", vec!["?"; filter.states.len()].join(", ")));
         values.extend(filter.states.iter().map(|&state| state.as_str().into()));
     }
-    for (column, wanted) in
-        [("pipeline", &filter.pipeline), ("stage", &filter.stage), ("reason", &filter.reason)]
-    {
+    for (column, wanted) in [
+        ("pipeline", &filter.pipeline),
+        ("stage", &filter.stage),
+        ("reason", &filter.reason),
+        ("coalesce(substr(error, 1, 200), '')", &filter.error),
+    ] {
         if let Some(wanted) = wanted {
             terms.push(format!("{column} = ?"));
             values.push(wanted.clone());

@@ -74,6 +74,17 @@ function ask.set_note()
   return redis.call('HSET', P .. 'notes', take(), take())
 end
 
+function ask.add_action()
+  go_on_when_full()
+  redis.call('LPUSH', P .. 'actions', take())
+  return redis.call('LTRIM', P .. 'actions', 0, take())
+end
+
+function ask.actions()
+  local skip, limit = number(), number()
+  return limit > 0 and redis.call('LRANGE', P .. 'actions', skip, skip + limit - 1) or {}
+end
+
 function ask.hours() return redis.call('ZRANGEBYSCORE', P .. 'hours', take(), '(' .. take()) end
 
 function ask.spend()

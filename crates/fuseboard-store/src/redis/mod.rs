@@ -9,8 +9,8 @@ mod spend;
 mod write;
 
 use crate::{
-    Applied, Batch, Body, Count, Drawn, Event, Filter, Group, LEASE, Millis, Peers, Reply, Scan,
-    Settlement, Spender, Store, StoreError, Switch, Tally,
+    ACTIONS_KEPT, Applied, Batch, Body, Count, Drawn, Event, Filter, Group, LEASE, Millis, Peers,
+    Reply, Scan, Settlement, Spender, Store, StoreError, Switch, Tally,
 };
 use fuseboard_core::fleet::{
     self,
@@ -78,7 +78,7 @@ impl Redis {
     /// With the arguments that the prelude takes.
     fn script(&self, script: &'static Script) -> ScriptInvocation<'static> {
         let mut script = self.quick.prepare(script);
-        script.arg(&self.board).arg(self.contact.lock().may_reap()).arg(LEASE.as_millis() as u64);
+        script.arg(&self.board).arg(LEASE.as_millis() as u64);
         script.arg(self.quick.address.channel(CHANNEL));
         script
     }
@@ -162,6 +162,14 @@ impl Store for Redis {
 
     fn set_note(&self, name: &str, text: String) -> Reply<'_, ()> {
         self.ask(("set_note", name, text))
+    }
+
+    fn add_action(&self, line: String) -> Reply<'_, ()> {
+        self.ask(("add_action", line, ACTIONS_KEPT - 1))
+    }
+
+    fn actions(&self, skip: usize, limit: usize) -> Reply<'_, Vec<String>> {
+        self.ask(("actions", skip.min(ACTIONS_KEPT), limit))
     }
 
     fn peers(&self) -> Option<&dyn Peers> {

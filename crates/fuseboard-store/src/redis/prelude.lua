@@ -2,9 +2,10 @@
 
 local FORMAT = 1
 local P = KEYS[1]
-local board, may_reap, lease, channel, taken = ARGV[1], ARGV[2] == '1', tonumber(ARGV[3]), ARGV[4], 4
+local board, lease, channel, taken = ARGV[1], tonumber(ARGV[2]), ARGV[3], 3
 
-local format = tonumber(redis.call('HGET', P .. 'store', 'format')) or FORMAT
+local about = redis.call('HMGET', P .. 'store', 'format', 'pulsed', 'woke')
+local format = tonumber(about[1]) or FORMAT
 if format > FORMAT then
   return redis.error_reply('NEWER a newer Fuseboard wrote this store (format ' .. format ..
     '; this one reads up to ' .. FORMAT .. '), so it was left untouched')
@@ -12,8 +13,10 @@ end
 
 local time = redis.call('TIME')
 local now = time[1] * 1000 + math.floor(time[2] / 1000)
+-- After a time with no pulse at all, as when Redis was down, every board gets time to renew its lease.
+local woke = now - (tonumber(about[2]) or now) > lease / 3 and now or tonumber(about[3]) or 0
 -- A lease that ended by then is gone. One that was given up ends at 0.
-local gone_by = may_reap and now or 0
+local gone_by = now - woke >= lease / 2 and now or 0
 
 local function take() taken = taken + 1; return ARGV[taken] end
 local function number() return tonumber(take()) end

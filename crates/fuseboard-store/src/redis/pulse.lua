@@ -6,6 +6,8 @@ local MOST_MAIL = 1000
 
 go_on_when_full()
 renew()
+redis.call('HSETNX', P .. 'store', 'made', now)
+redis.call('HSET', P .. 'store', 'pulsed', now, 'woke', woke)
 local in_touch_for, signs_since = number(), take()
 
 for _, queue in ipairs(list()) do redis.call('ZADD', P .. 'served', now, queue) end
@@ -18,8 +20,9 @@ for _ = 1, number() do
   redis.call('LTRIM', box, -MOST_MAIL, -1)
 end
 
-local held, mail = {}, {}
+local held, mail, is_offered = {}, {}, {}
 for _, duty in ipairs(list()) do
+  is_offered[duty] = true
   local holder = redis.call('HGET', P .. 'duties', duty)
   if not holder or is_gone(holder) then
     holder = board
@@ -30,6 +33,11 @@ for _, duty in ipairs(list()) do
     for _, text in ipairs(redis.call('LRANGE', P .. 'mail:' .. duty, 0, -1)) do mail[#mail + 1] = {duty, text} end
     redis.call('DEL', P .. 'mail:' .. duty)
   end
+end
+
+local duties = redis.call('HGETALL', P .. 'duties')
+for index = 1, #duties, 2 do
+  if duties[index + 1] == board and not is_offered[duties[index]] then redis.call('HDEL', P .. 'duties', duties[index]) end
 end
 
 for _, name in ipairs(redis.call('ZRANGEBYSCORE', P .. 'sign-times', '-inf', now - DAY, 'LIMIT', 0, 100)) do
@@ -52,4 +60,4 @@ for _, other in ipairs(redis.call('ZRANGEBYSCORE', P .. 'boards', '-inf', now - 
   end
 end
 
-return {now, redis.call('ZCOUNT', P .. 'boards', '(' .. now, '+inf'), held, mail, signs}
+return {now, redis.call('HGET', P .. 'store', 'made'), redis.call('ZCOUNT', P .. 'boards', '(' .. now, '+inf'), held, mail, signs}

@@ -1,7 +1,7 @@
 //! This board's lease, and what it hears of the others.
 
 use super::{PULSE, QUICK, Redis, rows, then};
-use crate::{Bell, Echo, LEASE, Millis, Peers, Pulse, Queue, Reply};
+use crate::{Bell, Echo, Millis, Peers, Pulse, Queue, Reply};
 use fuseboard_core::fleet::link::Hear;
 use std::{
     sync::{Arc, OnceLock},
@@ -20,30 +20,18 @@ type Pairs = Vec<(String, String)>;
 pub struct Contact {
     /// The first and the last of the latest pulses in a row that were answered.
     run: Option<(Instant, Instant)>,
-    was_away: bool,
     /// Redis's time at the last of them.
     heard_until: Millis,
 }
 
 impl Contact {
-    /// After an outage every lease has run out, so the others get time to renew theirs.
-    pub fn may_reap(&self) -> bool {
-        self.lasted()
-            .map_or(self.run.is_none() && !self.was_away, |it| !self.was_away || it >= LEASE / 2)
-    }
-
     fn lasted(&self) -> Option<Duration> {
         self.run.filter(|(_, last)| last.elapsed() < LONGEST_GAP).map(|(first, _)| first.elapsed())
     }
 
     fn answered(&mut self, time: Millis) {
         let (now, unbroken) = (Instant::now(), self.run.filter(|_| self.lasted().is_some()));
-        self.was_away |= self.run != unbroken;
         (self.run, self.heard_until) = (Some((unbroken.map_or(now, |run| run.0), now)), time);
-    }
-
-    pub fn failed(&mut self) {
-        (self.run, self.was_away) = (None, true);
     }
 }
 
@@ -68,10 +56,16 @@ impl Peers for Redis {
         ));
         Box::pin(async move {
             let answer = self.quick.run(&script, QUICK).await;
-            let (time, boards, duties, mail, signs): (Millis, usize, Vec<String>, Pairs, Pairs) =
-                answer.inspect_err(|_| self.contact.lock().failed())?;
+            let (time, made, boards, duties, mail, signs): (
+                Millis,
+                Millis,
+                usize,
+                Vec<String>,
+                Pairs,
+                Pairs,
+            ) = answer?;
             self.contact.lock().answered(time);
-            Ok(Echo { boards, duties, mail, signs })
+            Ok(Echo { made, boards, duties, mail, signs })
         })
     }
 

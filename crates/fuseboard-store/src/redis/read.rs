@@ -38,7 +38,7 @@ impl Redis {
     }
 
     pub(super) async fn count_matching(&self, filter: Filter) -> Result<u64, StoreError> {
-        if filter.reason.is_none() && filter.meta.is_empty() {
+        if goes_by_place(&filter) {
             return Ok(self.places(&filter).await?.iter().map(|place| place.events).sum());
         }
         let mut count = 0;
@@ -52,8 +52,7 @@ impl Redis {
     ) -> Result<Vec<Group>, StoreError> {
         let mut counts = BTreeMap::<(String, String, String), u64>::new();
         let count = |(_, _, queue, reason, error, _): Brief| {
-            let error = String::from_utf8_lossy(&error).chars().take(ERROR_IN_GROUP).collect();
-            *counts.entry((queue, reason, error)).or_default() += 1;
+            *counts.entry((queue, reason, start_of(&error))).or_default() += 1;
         };
         self.each_match(&filter, 0, usize::MAX, count).await?;
         let groups = counts.into_iter().map(|((queue, reason, error), events)| Group {
@@ -105,7 +104,7 @@ impl Redis {
         let places = self.places(filter).await?;
         let places: Vec<_> =
             places.iter().map(|it| (queue_name(&it.queue), it.state.as_str())).collect();
-        let all_match = filter.reason.is_none() && filter.meta.is_empty();
+        let all_match = goes_by_place(filter);
         while most > 0 {
             let page = if all_match { most.min(PAGE) } else { PAGE };
             let question = ("briefs", after, page, !filter.meta.is_empty(), places.len(), &places);
@@ -129,6 +128,14 @@ impl Redis {
     }
 }
 
+fn start_of(error: &[u8]) -> String {
+    String::from_utf8_lossy(error).chars().take(ERROR_IN_GROUP).collect()
+}
+
+fn goes_by_place(filter: &Filter) -> bool {
+    filter.reason.is_none() && filter.error.is_none() && filter.meta.is_empty()
+}
+
 fn takes_place(filter: &Filter, queue: &Queue, state: State) -> bool {
     (filter.states.is_empty() || filter.states.contains(&state))
         && filter.pipeline.as_ref().is_none_or(|it| *it == queue.pipeline)
@@ -136,8 +143,9 @@ fn takes_place(filter: &Filter, queue: &Queue, state: State) -> bool {
         && filter.queues.as_ref().is_none_or(|it| it.contains(queue))
 }
 
-fn takes_brief(filter: &Filter, (_, _, _, reason, _, meta): &Brief) -> bool {
+fn takes_brief(filter: &Filter, (_, _, _, reason, error, meta): &Brief) -> bool {
     let meta: BTreeMap<String, String> = serde_json::from_str(meta).unwrap_or_default();
     filter.reason.as_ref().is_none_or(|it| it == reason && !it.is_empty())
+        && filter.error.as_ref().is_none_or(|it| *it == start_of(error))
         && filter.meta.iter().all(|(name, value)| meta.get(name) == Some(value))
 }

@@ -29,7 +29,8 @@ macro_rules! store_suite {
             charges_add_up_and_no_move_undoes_them,
             spend_adds_up_by_the_hour_and_is_forgotten,
             a_grant_stays_within_its_budget_and_a_crash_spends_it,
-            a_note_lasts_across_a_restart
+            a_note_lasts_across_a_restart,
+            actions_come_back_latest_first
         );
     };
     ($place:ty: $($test:ident),*) => {
@@ -328,6 +329,8 @@ pub async fn filters_page_count_and_group_alike(place: impl Place) {
         (Filter { pipeline: Some("p".into()), stage: Some("s".into()), ..any() }, "abc"),
         (Filter { queues: Some(vec![queue("t")]), ..any() }, "e"),
         (Filter { queues: Some(vec![]), ..any() }, ""),
+        (Filter { error: Some(long("")), ..any() }, "ac"),
+        (Filter { error: Some("".into()), ..any() }, "de"),
         (Filter { meta: vec![("batch".into(), "é'\"%".into())], ..any() }, "abce"),
         (Filter { meta: vec![("batch".into(), "%".into())], ..any() }, ""),
     ] {
@@ -390,4 +393,11 @@ pub async fn switches_last_across_a_restart(place: impl Place) {
     ];
     apply(&*place.open(), Batch { switches, ..Batch::default() }).await;
     assert_eq!(place.open().switches().await.unwrap(), [forced]);
+}
+
+pub async fn actions_come_back_latest_first(place: impl Place) {
+    for line in ["a", "b", "c", "d"] {
+        place.open().add_action(line.into()).await.unwrap();
+    }
+    assert_eq!(place.open().actions(1, 2).await.unwrap(), ["c", "b"]);
 }

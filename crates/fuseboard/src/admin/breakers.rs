@@ -1,14 +1,19 @@
-use super::{Answer, Shared, json};
+use super::{Answer, Shared};
+use crate::{
+    actions::{Action, Person},
+    live::Live,
+};
 use axum::{
     Json,
     extract::{Path, State},
 };
-use fuseboard_engine::{Code, Upstream};
-use fuseboard_store::Switch;
+use fuseboard_engine::Upstream;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, JsonSchema, Serialize)]
+#[schemars(rename = "Breaker")]
 pub struct BreakerView {
     pub upstream: String,
     pub state: String,
@@ -23,7 +28,7 @@ pub struct BreakerView {
 }
 
 impl BreakerView {
-    fn of(upstream: &Upstream) -> Self {
+    pub fn of(upstream: &Upstream) -> Self {
         let health = upstream.health();
         let seconds = |time: Option<Duration>| time.map(|time| time.as_millis() as f64 / 1000.0);
         Self {
@@ -46,19 +51,10 @@ pub(super) async fn list(State(app): Shared) -> Json<Vec<BreakerView>> {
 }
 
 pub(super) async fn switch<const OPEN: bool>(
-    State(app): Shared,
+    State(live): State<Live>,
     Path(name): Path<String>,
-) -> Answer {
-    let upstream = app.upstream(&name)?;
-    if let Some(fleet) = &app.fleet {
-        upstream.set_forced_open(OPEN);
-        fleet.sync().await.map_err(|error| {
-            let so_far =
-                "it is in effect on this board, and will reach the others once Redis is back";
-            Code::StoreUnavailable.with(format!("{so_far}: {error}"))
-        })?;
-    } else {
-        app.pipelines.set(Switch::ForcedOpen(name), OPEN).await?;
-    }
-    json(&BreakerView::of(upstream))
+    person: Person,
+) -> Answer<BreakerView> {
+    Action::Breaker { upstream: name.clone(), open: OPEN }.take(&live, person).await?;
+    Ok(Json(BreakerView::of(live.app().upstream(&name)?)))
 }

@@ -1,32 +1,45 @@
-use super::{Answer, Shared, counted, json, parameters::Parameters, stored};
-use crate::{app::App, intake::read_body};
-use axum::extract::{Path, RawQuery, Request, State};
-use fuseboard_engine::{Code, Error, body, pipeline::Shown};
+use super::{
+    Answer, ApiError, Count, Shared, Stored, counted,
+    parameters::{Parameters, refuse_any},
+    routes::{DRY_RUN, FILTER, PAGE},
+};
+use crate::{
+    actions::{Action, Person},
+    intake::read_body,
+    live::Live,
+};
+use axum::{
+    Json,
+    extract::{Path, RawQuery, Request, State},
+};
+use fuseboard_engine::{body, pipeline::Page};
 use fuseboard_store::Group;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, JsonSchema, Serialize)]
+#[schemars(rename = "Group")]
 pub struct GroupView {
     pub pipeline: String,
     pub stage: String,
     pub reason: Option<String>,
+    /// Its first 200 characters.
     pub error: Option<String>,
     pub count: u64,
 }
 
-async fn read(app: &App, text: Option<String>, also: &[&str]) -> Result<Parameters, Error> {
-    let mut parameters = Parameters::read(app, text, also).await?;
-    parameters.query.state = Some(Shown::Dead);
-    Ok(parameters)
+pub(super) async fn list(State(app): Shared, RawQuery(text): RawQuery) -> Answer<Page> {
+    let Parameters { query, after, limit, .. } =
+        Parameters::of_dead(&app, text, &[FILTER, PAGE]).await?;
+    Ok(Json(app.pipelines.list(query, after, limit).await?))
 }
 
-pub(super) async fn list(State(app): Shared, RawQuery(text): RawQuery) -> Answer {
-    let Parameters { query, after, limit, .. } = read(&app, text, &["limit", "after"]).await?;
-    json(&app.pipelines.list(query, after, limit).await?)
-}
-
-pub(super) async fn summary(State(app): Shared, RawQuery(text): RawQuery) -> Answer {
-    let groups = app.pipelines.groups(read(&app, text, &[]).await?.query).await?;
+pub(super) async fn summary(
+    State(app): Shared,
+    RawQuery(text): RawQuery,
+) -> Answer<Vec<GroupView>> {
+    let groups =
+        app.pipelines.groups(Parameters::of_dead(&app, text, &[FILTER]).await?.query).await?;
     let view = |Group { queue, reason, error, events }| GroupView {
         pipeline: queue.pipeline,
         stage: queue.stage,
@@ -34,50 +47,54 @@ pub(super) async fn summary(State(app): Shared, RawQuery(text): RawQuery) -> Ans
         error,
         count: events,
     };
-    json(&groups.into_iter().map(view).collect::<Vec<_>>())
+    Ok(Json(groups.into_iter().map(view).collect()))
 }
 
-pub(super) async fn replay(State(app): Shared, RawQuery(text): RawQuery) -> Answer {
-    let Parameters { query, dry_run, .. } = read(&app, text, &["dry_run"]).await?;
-    counted(app.pipelines.replay(query, dry_run).await?)
+pub(super) async fn replay(
+    State(live): State<Live>,
+    RawQuery(text): RawQuery,
+    person: Person,
+) -> Answer<Count> {
+    let Parameters { query, most, .. } =
+        Parameters::of_dead(&live.app(), text, &[FILTER, DRY_RUN]).await?;
+    counted(Action::ReplayAll(query, most).take(&live, person).await?)
 }
 
-pub(super) async fn discard(State(app): Shared, RawQuery(text): RawQuery) -> Answer {
-    let Parameters { query, dry_run, .. } = read(&app, text, &["dry_run"]).await?;
-    counted(app.pipelines.discard(query, dry_run).await?)
+pub(super) async fn discard(
+    State(live): State<Live>,
+    RawQuery(text): RawQuery,
+    person: Person,
+) -> Answer<Count> {
+    let Parameters { query, most, .. } =
+        Parameters::of_dead(&live.app(), text, &[FILTER, DRY_RUN]).await?;
+    counted(Action::DiscardAll(query, most).take(&live, person).await?)
 }
 
-pub(super) async fn input(State(app): Shared, Path(id): Path<String>) -> Answer {
-    stored(app.pipelines.input(&id).await?)
+pub(super) async fn input(State(app): Shared, Path(id): Path<String>) -> Result<Stored, ApiError> {
+    Ok(Stored(app.pipelines.input(&id).await?))
 }
 
 pub(super) async fn replay_one(
-    State(app): Shared,
+    State(live): State<Live>,
     Path(id): Path<String>,
+    person: Person,
     request: Request,
-) -> Answer {
+) -> Answer<Count> {
     let (head, body) = request.into_parts();
-    refuse_parameters(head.uri.query())?;
-    let mut edit = body::described(read_body(body, app.max_body).await?, &head.headers);
+    refuse_any(head.uri.query())?;
+    let mut edit = body::described(read_body(body, live.app().max_body).await?, &head.headers);
     // curl says this of any body, unless told otherwise.
     edit.content_type.take_if(|content_type| content_type == "application/x-www-form-urlencoded");
-    app.pipelines.replay_one(&id, Some(edit).filter(|edit| !edit.bytes.is_empty())).await?;
-    counted(1)
+    let edit = Some(edit).filter(|edit| !edit.bytes.is_empty());
+    counted(Action::Replay { id, edit }.take(&live, person).await?)
 }
 
 pub(super) async fn discard_one(
-    State(app): Shared,
+    State(live): State<Live>,
     Path(id): Path<String>,
     RawQuery(text): RawQuery,
-) -> Answer {
-    refuse_parameters(text.as_deref())?;
-    app.pipelines.discard_one(&id).await?;
-    counted(1)
-}
-
-/// A `dry_run` that was ignored would do the real thing.
-fn refuse_parameters(text: Option<&str>) -> Result<(), Error> {
-    text.is_none_or(str::is_empty)
-        .then_some(())
-        .ok_or_else(|| Code::BadRequest.with("this route takes no parameters"))
+    person: Person,
+) -> Answer<Count> {
+    refuse_any(text.as_deref())?;
+    counted(Action::Discard { id }.take(&live, person).await?)
 }

@@ -1,30 +1,46 @@
-use super::{Answer, Shared, counted, json, parameters::Parameters, stored};
-use axum::extract::{Path, RawQuery, State};
+use super::{
+    Answer, ApiError, Count, Shared, Stored, counted,
+    parameters::Parameters,
+    routes::{DRY_RUN, FILTER, PAGE, STATE},
+};
+use crate::{
+    actions::{Action, Person},
+    live::Live,
+};
+use axum::{
+    Json,
+    extract::{Path, RawQuery, State},
+};
+use fuseboard_engine::pipeline::{Page, View};
 use std::time::Duration;
 
-pub(super) async fn list(State(app): Shared, RawQuery(text): RawQuery) -> Answer {
+pub(super) async fn list(State(app): Shared, RawQuery(text): RawQuery) -> Answer<Page> {
     let Parameters { query, after, limit, .. } =
-        Parameters::read(&app, text, &["state", "limit", "after"]).await?;
-    json(&app.pipelines.list(query, after, limit).await?)
+        Parameters::read(&app, text, &[FILTER, STATE, PAGE]).await?;
+    Ok(Json(app.pipelines.list(query, after, limit).await?))
 }
 
-pub(super) async fn discard(State(app): Shared, RawQuery(text): RawQuery) -> Answer {
-    let Parameters { query, dry_run, .. } =
-        Parameters::read(&app, text, &["state", "dry_run"]).await?;
-    counted(app.pipelines.discard(query, dry_run).await?)
+pub(super) async fn discard(
+    State(live): State<Live>,
+    RawQuery(text): RawQuery,
+    person: Person,
+) -> Answer<Count> {
+    let Parameters { query, most, .. } =
+        Parameters::read(&live.app(), text, &[FILTER, STATE, DRY_RUN]).await?;
+    counted(Action::DiscardAll(query, most).take(&live, person).await?)
 }
 
-pub(super) async fn show(State(app): Shared, Path(id): Path<String>) -> Answer {
-    json(&app.pipelines.event(&id, Duration::ZERO).await?)
+pub(super) async fn show(State(app): Shared, Path(id): Path<String>) -> Answer<View> {
+    Ok(Json(app.pipelines.event(&id, Duration::ZERO).await?))
 }
 
-pub(super) async fn result(State(app): Shared, Path(id): Path<String>) -> Answer {
-    stored(app.pipelines.result(&id).await?)
+pub(super) async fn result(State(app): Shared, Path(id): Path<String>) -> Result<Stored, ApiError> {
+    Ok(Stored(app.pipelines.result(&id).await?))
 }
 
 pub(super) async fn replaced(
     State(app): Shared,
     Path((id, number)): Path<(String, String)>,
-) -> Answer {
-    stored(app.pipelines.replaced_input(&id, number.parse().unwrap_or(0)).await?)
+) -> Result<Stored, ApiError> {
+    Ok(Stored(app.pipelines.replaced_input(&id, number.parse().unwrap_or(0)).await?))
 }

@@ -1,70 +1,100 @@
-//! The `admin` port: metrics, probes and the admin API.
+//! The `admin` port: metrics, probes, the admin API and the console.
 
+mod board;
 mod breakers;
 mod dead_letters;
 mod events;
+mod openapi;
 mod parameters;
 mod pipelines;
+mod routes;
 mod spend;
 
+pub use board::{Actions, Reloaded, StoreView};
 pub use breakers::BreakerView;
 pub use dead_letters::GroupView;
-pub use pipelines::{Counts, PipelineView, StoreView};
+pub use parameters::Parameters;
+pub use pipelines::{Counts, PipelineView};
+pub use routes::{FILTER, PAGE, STATE};
 pub use spend::{BudgetView, SpendView};
 
 use crate::{
+    actions::{Done, Person},
     app::App,
+    console,
+    live::Live,
     respond::{self, Dialect},
+    sites::Door,
 };
 use axum::{
-    Router,
-    extract::{Request, State},
+    Json, Router,
+    extract::{FromRequestParts, Request, State},
     middleware::{Next, from_fn_with_state},
     response::{IntoResponse, Response},
-    routing::{delete, get, post},
+    routing::get,
 };
+use bytes::Bytes;
 use fuseboard_engine::{Code, Error};
-use http::{StatusCode, header};
+use http::{HeaderName, StatusCode, header, request::Parts};
+use schemars::JsonSchema;
 use serde::Serialize;
-use std::sync::{Arc, atomic::Ordering};
+use std::{convert::Infallible, sync::Arc};
 
-const ROUTES: &str = "no such route or method; this port serves /metrics, /healthz, /readyz, /api/breakers, \
-    /api/store, /api/spend, /api/budgets, /api/pipelines, /api/events and /api/dead-letters";
+/// Says who acts, for the record.
+pub const ACTOR: HeaderName = HeaderName::from_static("fuseboard-actor");
+
+const ROUTES: &str =
+    "no such route or method; /api/openapi.json lists them, and the console is at /";
+const PROBES: [&str; 2] = ["/healthz", "/readyz"];
 
 type Shared = State<Arc<App>>;
-type Answer = Result<Response, ApiError>;
+type Answer<T> = Result<Json<T>, ApiError>;
 
-pub fn routes(app: Arc<App>) -> Router {
+pub fn routes(live: Live) -> Router {
     let no_route = || async { ApiError(Code::NotFound.with(ROUTES)) };
-    Router::new()
-        .route("/metrics", get(metrics))
-        .route("/api/breakers", get(breakers::list))
-        .route("/api/breakers/{upstream}/open", post(breakers::switch::<true>))
-        .route("/api/breakers/{upstream}/close", post(breakers::switch::<false>))
-        .route("/api/store", get(pipelines::store))
-        .route("/api/spend", get(spend::list))
-        .route("/api/budgets", get(spend::budgets))
-        .route("/api/pipelines", get(pipelines::list))
-        .route("/api/pipelines/{pipeline}/pause", post(pipelines::switch::<true>))
-        .route("/api/pipelines/{pipeline}/resume", post(pipelines::switch::<false>))
-        .route("/api/events", get(events::list))
-        .route("/api/events/discard", post(events::discard))
-        .route("/api/events/{id}", get(events::show))
-        .route("/api/events/{id}/result", get(events::result))
-        .route("/api/events/{id}/replaced/{number}", get(events::replaced))
-        .route("/api/dead-letters", get(dead_letters::list))
-        .route("/api/dead-letters/summary", get(dead_letters::summary))
-        .route("/api/dead-letters/replay", post(dead_letters::replay))
-        .route("/api/dead-letters/discard", post(dead_letters::discard))
-        .route("/api/dead-letters/{id}", delete(dead_letters::discard_one))
-        .route("/api/dead-letters/{id}/input", get(dead_letters::input))
-        .route("/api/dead-letters/{id}/replay", post(dead_letters::replay_one))
+    let mut api = routes::all();
+    let description = Bytes::from(api.document().to_string());
+    let describe = move || async { respond::json_text(description).map(axum::body::Body::from) };
+    api.router
+        .route("/api/openapi.json", get(describe))
         .method_not_allowed_fallback(no_route)
         .fallback(no_route)
-        .layer(from_fn_with_state(app.clone(), require_key))
-        .route("/healthz", get("ok\n"))
-        .route("/readyz", get(readiness))
-        .with_state(app)
+        .layer(from_fn_with_state(live.clone(), require_key))
+        .merge(console::routes(&live))
+        .layer(from_fn_with_state(live.clone(), refuse_other_sites))
+        .with_state(live)
+}
+
+async fn require_key(
+    State(app): Shared,
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    if !PROBES.contains(&request.uri().path()) {
+        app.keys.admit_admin(request.headers())?;
+    }
+    Ok(next.run(request).await)
+}
+
+async fn refuse_other_sites(
+    State(app): Shared,
+    request: Request,
+    next: Next,
+) -> Result<Response, ApiError> {
+    if !PROBES.contains(&request.uri().path()) {
+        app.sites.admit(&request, Door::new(app.admin_address, app.keys.admin.is_some(), true))?;
+    }
+    Ok(next.run(request).await)
+}
+
+impl FromRequestParts<Live> for Person {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(head: &mut Parts, _: &Live) -> Result<Self, Infallible> {
+        let name =
+            head.headers.get(ACTOR).map(|name| String::from_utf8_lossy(name.as_bytes()).into());
+        Ok(Self { through: "api", name })
+    }
 }
 
 struct ApiError(Error);
@@ -81,39 +111,30 @@ impl IntoResponse for ApiError {
     }
 }
 
-fn json(body: &impl Serialize) -> Answer {
-    Ok(respond::json(body).map(Into::into))
+/// Of the events changed.
+#[derive(JsonSchema, Serialize)]
+struct Count {
+    count: u64,
 }
 
-fn counted(count: u64) -> Answer {
-    json(&serde_json::json!({"count": count}))
+fn counted(done: Done) -> Answer<Count> {
+    Ok(Json(Count { count: done.count.unwrap_or_default() }))
 }
 
-fn stored(body: fuseboard_store::Body) -> Answer {
-    Ok(respond::stored(body).map(Into::into))
-}
+struct Stored(fuseboard_store::Body);
 
-async fn require_key(State(app): Shared, request: Request, next: Next) -> Answer {
-    app.keys.admit_admin(request.headers())?;
-    Ok(next.run(request).await)
-}
-
-/// Open breakers and a failing store do not make a board unready: it is needed most then.
-async fn readiness(State(app): Shared) -> (StatusCode, &'static str) {
-    if app.stopping.load(Ordering::Relaxed) {
-        (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
-    } else {
-        (StatusCode::OK, "ok\n")
+impl IntoResponse for Stored {
+    fn into_response(self) -> Response {
+        respond::stored(self.0).map(Into::into)
     }
 }
 
-async fn metrics(State(app): Shared) -> Response {
-    // A store that cannot be read must not hide the breakers.
-    let overview = app.pipelines.overview().await;
-    let store_is_up = overview.is_ok() && app.store_error().is_none();
-    match app.board.metrics(&overview.unwrap_or_default(), store_is_up) {
-        Ok(text) => ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
-            .into_response(),
-        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+struct Metrics(Result<String, String>);
+
+impl IntoResponse for Metrics {
+    fn into_response(self) -> Response {
+        let content_type = [(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")];
+        let answer = self.0.map(|text| (content_type, text));
+        answer.map_err(|error| (StatusCode::INTERNAL_SERVER_ERROR, error)).into_response()
     }
 }

@@ -1,10 +1,11 @@
 //! The query of a route that lists or changes events. A slip is an error: ignored, it would widen a
 //! discard to everything.
 
+use super::openapi::Parameter;
 use crate::{app::App, config::unknown};
 use fuseboard_engine::{
     Code, Error,
-    pipeline::{Query, REASONS, Shown},
+    pipeline::{Most, Query, REASONS, Shown},
 };
 
 const USUAL_LIMIT: usize = 100;
@@ -14,14 +15,28 @@ pub struct Parameters {
     pub query: Query,
     pub after: i64,
     pub limit: usize,
-    pub dry_run: bool,
+    /// `OnlyCount` with `dry_run`.
+    pub most: Most,
 }
 
 impl Parameters {
-    /// `also` is what the route takes besides `pipeline`, `stage`, `reason` and `meta.NAME`.
-    pub async fn read(app: &App, text: Option<String>, also: &[&str]) -> Result<Self, Error> {
+    pub async fn of_dead(
+        app: &App,
+        text: Option<String>,
+        takes: &[&[Parameter]],
+    ) -> Result<Self, Error> {
+        let mut parameters = Self::read(app, text, takes).await?;
+        parameters.query.state = Some(Shown::Dead);
+        Ok(parameters)
+    }
+
+    pub async fn read(
+        app: &App,
+        text: Option<String>,
+        takes: &[&[Parameter]],
+    ) -> Result<Self, Error> {
         let mut read =
-            Self { query: Query::default(), after: 0, limit: USUAL_LIMIT, dry_run: false };
+            Self { query: Query::default(), after: 0, limit: USUAL_LIMIT, most: Most::All };
         let mut seen = Vec::new();
         for (name, value) in
             form_urlencoded::parse(text.unwrap_or_default().as_bytes()).into_owned()
@@ -29,18 +44,18 @@ impl Parameters {
             if seen.contains(&name) {
                 return Err(Code::BadRequest.with(format!("{name:?} is given twice")));
             }
-            read.set(&name, value, also).map_err(|problem| Code::BadRequest.with(problem))?;
+            read.set(&name, value, takes).map_err(|problem| Code::BadRequest.with(problem))?;
             seen.push(name);
         }
         read.check_names(app).await?;
         Ok(read)
     }
 
-    fn set(&mut self, name: &str, value: String, also: &[&str]) -> Result<(), String> {
-        let known = ["pipeline", "stage", "reason", "meta.NAME"].iter().chain(also).copied();
+    fn set(&mut self, name: &str, value: String, takes: &[&[Parameter]]) -> Result<(), String> {
+        let known = takes.iter().copied().flatten().map(|parameter| parameter.0);
         let wrong = |expected: &str| format!("{name} must be {expected}");
         match name {
-            _ if name.starts_with("meta.") => {
+            _ if name.starts_with("meta.") && known.clone().any(|known| known == "meta.NAME") => {
                 self.query.meta.push((name["meta.".len()..].to_lowercase(), value))
             }
             _ if !known.clone().any(|known| known == name) => {
@@ -59,7 +74,8 @@ impl Parameters {
                 self.limit = limit.min(LARGEST_LIMIT);
             }
             "dry_run" => {
-                self.dry_run = value.to_lowercase().parse().map_err(|_| wrong("true or false"))?
+                let is_dry = value.to_lowercase().parse().map_err(|_| wrong("true or false"))?;
+                self.most = if is_dry { Most::OnlyCount } else { Most::All };
             }
             "state" => {
                 let state = Shown::ALL.into_iter().find(|state| state.as_str() == value);
@@ -71,6 +87,7 @@ impl Parameters {
                 return Err(unknown("reason", &value, REASONS));
             }
             "reason" => self.query.reason = Some(value),
+            "error" => self.query.error = Some(value),
             "stage" => self.query.stage = Some(value),
             _ => self.query.pipeline = Some(value),
         }
@@ -95,4 +112,11 @@ impl Parameters {
             _ => Ok(()),
         })
     }
+}
+
+/// A `dry_run` that was ignored would do the real thing.
+pub fn refuse_any(text: Option<&str>) -> Result<(), Error> {
+    text.is_none_or(str::is_empty)
+        .then_some(())
+        .ok_or_else(|| Code::BadRequest.with("this route takes no parameters"))
 }

@@ -1,11 +1,19 @@
-use super::{Answer, Shared, json};
-use axum::extract::{Path, State};
+use super::{Answer, Shared};
+use crate::{
+    actions::{Action, Person},
+    live::Live,
+};
+use axum::{
+    Json,
+    extract::{Path, State},
+};
 use fuseboard_engine::pipeline::Overview;
-use fuseboard_store::Switch;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, JsonSchema, Serialize)]
+#[schemars(rename = "Pipeline")]
 pub struct PipelineView {
     #[serde(flatten)]
     pub all: Counts,
@@ -18,7 +26,7 @@ pub struct PipelineView {
 }
 
 /// Of a pipeline, or of one stage.
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, JsonSchema, Serialize)]
 pub struct Counts {
     pub name: String,
     pub queued: u64,
@@ -49,35 +57,16 @@ impl From<Overview> for PipelineView {
     }
 }
 
-#[derive(Deserialize, Serialize)]
-pub struct StoreView {
-    /// Why its latest write failed.
-    pub error: Option<String>,
-    /// How many share it, if it is Redis and can be reached.
-    pub boards: Option<usize>,
-}
-
-pub(super) async fn store(State(app): Shared) -> Answer {
-    let boards = app.fleet.as_ref().and(app.membership.boards().ok());
-    json(&StoreView { error: app.store_error().map(|error| error.0), boards })
-}
-
-pub(super) async fn list(State(app): Shared) -> Answer {
-    json(&app.pipelines.overview().await?.into_iter().map(PipelineView::from).collect::<Vec<_>>())
+pub(super) async fn list(State(app): Shared) -> Answer<Vec<PipelineView>> {
+    Ok(Json(app.pipelines.overview().await?.into_iter().map(PipelineView::from).collect()))
 }
 
 pub(super) async fn switch<const PAUSED: bool>(
-    State(app): Shared,
+    State(live): State<Live>,
     Path(name): Path<String>,
-) -> Answer {
-    app.require_pipeline(&name)?;
-    app.pipelines.set(Switch::Paused(name.clone()), PAUSED).await?;
-    json(
-        &app.pipelines
-            .overview()
-            .await?
-            .into_iter()
-            .find(|it| it.name == name)
-            .map(PipelineView::from),
-    )
+    person: Person,
+) -> Answer<Option<PipelineView>> {
+    Action::Pipeline { name: name.clone(), paused: PAUSED }.take(&live, person).await?;
+    let all = live.app().pipelines.overview().await?;
+    Ok(Json(all.into_iter().find(|it| it.name == name).map(PipelineView::from)))
 }

@@ -1,17 +1,21 @@
-use super::{Answer, Shared, json};
+use super::{Answer, Shared, routes::SPEND};
 use crate::config::{duration, unknown};
-use axum::extract::{RawQuery, State};
+use axum::{
+    Json,
+    extract::{RawQuery, State},
+};
 use fuseboard_engine::{Agent, Code, money::Period, timestamp};
 use fuseboard_store::{Millis, Spender, Tally, Usd};
 use jiff::{Timestamp, civil::DateTime, tz::Offset};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use std::{cmp::Reverse, collections::BTreeMap, ops::Range};
 
-const PARAMETERS: [&str; 4] = ["period", "from", "to", "by"];
 const SPLITS: [&str; 3] = ["agent", "upstream", "caller"];
 
 /// A name is null if the rows are not split by it, or it is not known.
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, JsonSchema, Serialize)]
+#[schemars(rename = "Spend")]
 pub struct SpendView {
     pub agent: Option<String>,
     pub upstream: Option<String>,
@@ -29,7 +33,8 @@ pub struct SpendView {
     pub budget_per: Option<String>,
 }
 
-#[derive(Deserialize, Serialize)]
+#[derive(Deserialize, JsonSchema, Serialize)]
+#[schemars(rename = "Budget")]
 pub struct BudgetView {
     pub agent: String,
     pub budget_usd: f64,
@@ -42,7 +47,7 @@ pub struct BudgetView {
     pub resets_in_seconds: f64,
 }
 
-pub(super) async fn list(State(app): Shared, RawQuery(query): RawQuery) -> Answer {
+pub(super) async fn list(State(app): Shared, RawQuery(query): RawQuery) -> Answer<Vec<SpendView>> {
     let question = Question::read(&query.unwrap_or_default(), app.board.clock.now());
     let Question { period, by } = question.map_err(|problem| Code::BadRequest.with(problem))?;
     let mut spend = app.ledger.spend(period).await?;
@@ -82,10 +87,10 @@ pub(super) async fn list(State(app): Shared, RawQuery(query): RawQuery) -> Answe
             budget_per: budget.map(|it| it.per.as_str().into()),
         }
     };
-    json(&rows.into_iter().map(view).collect::<Vec<_>>())
+    Ok(Json(rows.into_iter().map(view).collect()))
 }
 
-pub(super) async fn budgets(State(app): Shared) -> Answer {
+pub(super) async fn budgets(State(app): Shared) -> Json<Vec<BudgetView>> {
     let view = |agent: &Agent| {
         let status = agent.budget()?;
         let short = if status.spent >= status.budget.warn_at { "warning" } else { "ok" };
@@ -100,7 +105,7 @@ pub(super) async fn budgets(State(app): Shared) -> Answer {
             resets_in_seconds: (status.period.end - app.board.clock.now()).max(0) as f64 / 1000.0,
         })
     };
-    json(&app.board.agents().filter_map(|agent| view(agent)).collect::<Vec<_>>())
+    Json(app.board.agents().filter_map(|agent| view(agent)).collect())
 }
 
 #[derive(Debug, PartialEq)]
@@ -114,10 +119,11 @@ impl Question {
     fn read(query: &str, now: Millis) -> Result<Self, String> {
         let mut given = [const { None }; 4];
         for (name, value) in form_urlencoded::parse(query.as_bytes()) {
-            let index = PARAMETERS.iter().position(|known| *known == name);
-            if given[index.ok_or_else(|| unknown("parameter", &name, PARAMETERS))?]
-                .replace(value)
-                .is_some()
+            let index = SPEND.iter().position(|known| known.0 == name);
+            if given
+                [index.ok_or_else(|| unknown("parameter", &name, SPEND.iter().map(|it| it.0)))?]
+            .replace(value)
+            .is_some()
             {
                 return Err(format!("{name:?} is given twice"));
             }

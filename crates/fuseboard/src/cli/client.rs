@@ -1,6 +1,6 @@
 //! One port of a running board.
 
-use crate::outbound::Outbound;
+use crate::{admin::ACTOR, config::process_env, outbound::Outbound};
 use anyhow::{Context, anyhow};
 use bytes::Bytes;
 use http::{HeaderMap, Method, Request, Response, StatusCode, header};
@@ -74,6 +74,8 @@ impl Port {
         let mut request =
             Request::builder().method(method).uri(format!("{}{path}", self.base)).body(body)?;
         *request.headers_mut() = headers;
+        let user = process_env("USER").and_then(|name| name.try_into().ok());
+        request.headers_mut().extend(user.map(|name| (ACTOR, name)));
         if let Some(key) = &self.key {
             request
                 .headers_mut()

@@ -29,7 +29,10 @@ pub async fn run(Arguments { folder, path }: &Arguments) -> Result<(), Exit> {
         copy(&source, &target, &url, &format!("migrated/{}", source.fingerprint().await?)).await;
     let _ = target.leave().await;
     let (new, there) = copied.context("the copy is not complete; it is safe to run this again")?;
-    say!("Copied {}, with spend, pauses and forced breakers.", counted(new, "event"));
+    say!(
+        "Copied {}. Redis now has all of the folder's events, spend, pauses and forced breakers.",
+        counted(new, "event")
+    );
     if there > 0 {
         say!(
             "Left out {} that Redis already has, by id or by Idempotency-Key.",
@@ -39,7 +42,8 @@ pub async fn run(Arguments { folder, path }: &Arguments) -> Result<(), Exit> {
     Ok(())
 }
 
-/// Answers how many events were new, and how many were not. `mark` notes that all but the events is done.
+/// Answers how many events were new, and how many were not. The note `mark` has the position of the last
+/// event copied, so that none comes back once the fleet has forgotten it.
 async fn copy(
     source: &Embedded,
     target: &Redis,
@@ -47,13 +51,15 @@ async fn copy(
     mark: &str,
 ) -> anyhow::Result<(usize, usize)> {
     // First, so that a fleet that is already running keeps to them.
-    if target.note(mark).await?.is_none() {
+    let progress = target.note(mark).await?;
+    if progress.is_none() {
         copy_switches(source, target, url).await?;
         let spend = source.spend_by_hour().await?;
         target.settle(Arc::new(Settlement { spend, ..Settlement::default() })).await?;
         target.set_note(mark, String::new()).await?;
     }
-    let (mut after, mut new, mut there) = (0, 0, 0);
+    let (mut after, mut new, mut there) =
+        (progress.and_then(|it| it.parse().ok()).unwrap_or(0), 0, 0);
     loop {
         let accept = source.whole_events(after).await?;
         let Some(last) = accept.last() else { return Ok((new, there)) };
@@ -62,6 +68,7 @@ async fn copy(
         for accepted in target.apply(Arc::new(batch)).await?.accepted {
             *if accepted == Accepted::New { &mut new } else { &mut there } += 1;
         }
+        target.set_note(mark, after.to_string()).await?;
     }
 }
 

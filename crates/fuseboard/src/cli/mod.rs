@@ -16,26 +16,30 @@ macro_rules! complain {
     }};
 }
 
+mod actions;
 mod breaker;
 mod check;
 mod client;
 mod demo;
 mod dlq;
+mod drill;
 mod events;
 mod export;
 mod filters;
 mod init;
 mod migrate;
-mod output;
+pub mod output;
 mod pipeline;
+mod reload;
 mod remote;
 mod send;
 mod serve;
 mod spend;
+mod stand_in;
 mod status;
 
 use crate::config::{self, Config, Source};
-use clap::{Args, Parser};
+use clap::{Args, CommandFactory, Parser};
 use output::printable;
 use remote::Remote;
 use std::{num::NonZero, path::PathBuf, process::ExitCode};
@@ -49,13 +53,17 @@ use tokio::runtime::{Builder, Runtime};
 )]
 enum Command {
     /// Watch a board contain an outage; needs no key, file or network
-    Demo,
+    Demo(demo::Arguments),
     /// Write a short, commented config
     Init(ConfigPath),
     /// Check a config, and point at each mistake
     Check(ConfigPath),
+    /// Fail one upstream on a private copy of the board, and see whether the config holds
+    Drill(drill::Arguments),
     /// Run the board; SIGTERM finishes the calls in flight
     Serve(ConfigPath),
+    /// Have a running board read its config again, as SIGHUP does
+    Reload(Remote),
     /// Show the breakers, pipelines and budgets of a running board
     Status(Remote),
     /// Show what was spent on models, and how each budget stands
@@ -70,10 +78,14 @@ enum Command {
     Dlq(dlq::Arguments),
     /// Pause or resume a pipeline
     Pipeline(pipeline::Arguments),
+    /// Show what people have done to a running board
+    Actions(Remote),
     /// Copy a stopped board's folder into the Redis that the config names
     Migrate(migrate::Arguments),
     /// Print the config's JSON Schema, for editors
     Schema,
+    /// Print a script that completes commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -108,7 +120,7 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<(), Exit> {
     match command {
-        Command::Demo => runtime()?.block_on(demo::run()),
+        Command::Demo(arguments) => runtime()?.block_on(demo::run(&arguments)),
         Command::Init(path) => init::run(&path.config),
         Command::Check(path) => check::run(&path),
         Command::Serve(path) => serve::run(&path),
@@ -120,6 +132,16 @@ fn run(command: Command) -> Result<(), Exit> {
         Command::Dlq(arguments) => runtime()?.block_on(dlq::run(&arguments)),
         Command::Pipeline(arguments) => runtime()?.block_on(pipeline::run(&arguments)),
         Command::Migrate(arguments) => runtime()?.block_on(migrate::run(&arguments)),
+        Command::Drill(arguments) => runtime()?.block_on(drill::run(&arguments)),
+        Command::Reload(remote) => runtime()?.block_on(reload::run(&remote)),
+        Command::Actions(remote) => runtime()?.block_on(actions::run(&remote)),
+        Command::Completions { shell } => {
+            // Into memory first, since the generator panics at a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Command::command(), "fuseboard", &mut script);
+            say!("{}", String::from_utf8_lossy(&script));
+            Ok(())
+        }
         Command::Schema => {
             say!("{:#}", config::schema().as_value());
             Ok(())
@@ -149,5 +171,5 @@ fn runtime() -> std::io::Result<Runtime> {
 
 #[test]
 fn every_commands_flags_are_consistent() {
-    <Command as clap::CommandFactory>::command().debug_assert();
+    Command::command().debug_assert();
 }

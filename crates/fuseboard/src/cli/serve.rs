@@ -1,5 +1,6 @@
 use super::{ConfigPath, Exit, runtime};
 use crate::{
+    actions::{Action, Person},
     server::Server,
     telemetry::{logs, traces::Traces},
 };
@@ -19,7 +20,11 @@ pub fn run(path: &ConfigPath) -> Result<(), Exit> {
     let runtime = runtime()?;
     let result = runtime.block_on(async {
         let traces = Traces::start().map_err(Exit::BadInput)?;
-        let server = Server::open(config, traces.clone().map(|traces| traces as _));
+        let server = Server::open(
+            config,
+            Some(path.config.clone()),
+            traces.clone().map(|traces| traces as _),
+        );
         until_stopped(server.await.map_err(Exit::BadInput)?).await?;
         if let Some(traces) = traces {
             traces.stop().await;
@@ -39,17 +44,16 @@ async fn until_stopped(server: Server) -> Result<(), Exit> {
     // With a handler, a write past a limit on file size is an error like a full disk, and not the end.
     let _file_too_large = signal(SignalKind::from_raw(libc::SIGXFSZ))?;
     let mut hang_up = signal(SignalKind::hangup())?;
+    let live = server.live.clone();
+    let (calls, admin) = (live.app().calls_address, live.app().admin_address);
     tokio::spawn(async move {
         while hang_up.recv().await.is_some() {
-            tracing::warn!("SIGHUP is ignored: a changed config takes a restart");
+            // The action logs how it went.
+            let _ = Action::Reload.take(&live, Person { through: "signal", name: None }).await;
         }
     });
     let (stop, stopped) = oneshot::channel();
-    tracing::info!(
-        "listening: calls on http://{}, admin on http://{}",
-        server.calls_address,
-        server.admin_address
-    );
+    tracing::info!("listening: calls on http://{calls}, admin on http://{admin}");
     let told_twice = async {
         signalled().await;
         tracing::info!(

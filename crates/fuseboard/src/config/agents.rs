@@ -70,6 +70,11 @@ fn read_agent(
         let risk = "an attempt that a deadline ends within 1s is not held against its upstream, so a hang never opens the breaker";
         reader.warn(at, format_args!("{risk}; give {:?} a shorter `timeout`", known[first].name));
     }
+    let may_hedge = upstreams.windows(2).any(|pair| pair.iter().all(|&it| known[it].idempotent));
+    if let Some(at) = place(&keys.hedge_after).filter(|_| !may_hedge) {
+        reader
+            .warn(at, "nothing is hedged: that takes two upstreams in a row that are `idempotent`");
+    }
     let fallback = keys.fallback.as_ref();
     let fixed = fallback.and_then(|fallback| fallback.fixed.as_ref()).zip(is_service);
     let queue = fallback.and_then(|fallback| reader.get("queue", &fallback.queue)).unwrap_or(false);
@@ -91,6 +96,7 @@ fn read_agent(
         name: reader.name(name),
         upstreams,
         deadline,
+        hedge_after: reader.limit("hedge_after", &keys.hedge_after),
         stream: reader.get("stream", &keys.stream).unwrap_or(Streaming::Live),
         cache: fallback.and_then(|fallback| reader.limit("cache", &fallback.cache)),
         fixed: fixed.and_then(|(keys, is_service)| read_static(reader, keys, is_service)),

@@ -41,6 +41,8 @@ pub struct File {
     pub admin_key: Option<Field<Key>>,
     /// Lets a listener beyond loopback run with no key. Default: false.
     pub allow_anonymous: Option<Field<bool>>,
+    /// Names by which browsers and proxies may reach the board, and sites whose pages may call it.
+    pub allowed_hosts: Option<Vec<Field<Text>>>,
     /// Settings for every upstream, merged key by key.
     #[serde(default)]
     #[schemars(schema_with = "defaults_schema")]
@@ -191,6 +193,8 @@ pub struct Agent {
     pub upstreams: Vec<Field<Text>>,
     /// The limit on the whole call: every attempt and every wait.
     pub deadline: Option<Field<Duration>>,
+    /// With no answer after this long, start the next upstream too, and keep the first answer.
+    pub hedge_after: Option<Field<Duration>>,
     /// `live` passes a stream on from its first content; `whole` holds it to its end. Default: live.
     pub stream: Option<Field<Streaming>>,
     /// The last resorts, for when no upstream answers.
@@ -262,6 +266,9 @@ pub struct Pipeline {
     /// The most that one event may cost, over all its stages and replays.
     #[serde(default, deserialize_with = "not_blank")]
     pub max_cost_usd: Option<Field<Dollars>>,
+    /// An agent that reads dead letters, and repairs them or leaves a note.
+    #[serde(default, deserialize_with = "not_blank")]
+    pub triage: Option<Field<Text>>,
     /// Where each result is delivered.
     pub to: Option<Placed<To>>,
     /// A topic whose records become events.

@@ -4,9 +4,10 @@ use super::{
     field::{Field, entries, place},
     file::File,
     reader::Reader,
-    values::{Address, Key},
+    values::{Address, Key, Text},
 };
-use crate::keys::Keys;
+use crate::{keys::Keys, sites::Sites};
+use http::uri::Authority;
 use serde_saphyr::Location;
 use std::net::{Ipv4Addr, SocketAddr};
 
@@ -39,6 +40,20 @@ pub fn read(reader: &mut Reader, file: &File) -> (SocketAddr, SocketAddr, Keys) 
         reader.error(at, "`listen` and `admin` need ports of their own");
     }
     (listen, admin, keys)
+}
+
+pub fn sites(reader: &mut Reader, file: &File) -> Sites {
+    let hosts = file.allowed_hosts.iter().flatten().filter_map(|field| {
+        let Text(host) = reader.read("allowed_hosts", &field.text)?;
+        if host.parse::<Authority>().is_err() || host.contains(['@', '*']) {
+            reader.error(
+                field.text.at,
+                "allowed_hosts: expected a name such as board.example.com, or NAME:PORT",
+            );
+        }
+        Some(host)
+    });
+    Sites { allowed: hosts.collect() }
 }
 
 pub fn listen(reader: &mut Reader, file: &File) -> SocketAddr {

@@ -25,7 +25,7 @@ pub use nearest::unknown;
 pub use store::StorePlan;
 pub use values::duration;
 
-use crate::{kafka::Topics, keys::Keys};
+use crate::{kafka::Topics, keys::Keys, sites::Sites};
 use anyhow::{Context, bail};
 use bytesize::ByteSize;
 use file::File;
@@ -48,6 +48,7 @@ pub struct Config {
     pub listen: SocketAddr,
     pub admin: SocketAddr,
     pub keys: Keys,
+    pub sites: Sites,
     pub plan: Plan,
     pub pipelines: Vec<(PipelinePlan, Topics)>,
     pub store: StorePlan,
@@ -115,6 +116,7 @@ impl Source {
             listen,
             admin,
             keys,
+            sites: listeners::sites(&mut reader, &file),
             plan,
             pipelines,
             store,

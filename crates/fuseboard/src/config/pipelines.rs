@@ -33,16 +33,45 @@ pub fn read(
         }
         let (pipeline, topics) = read_pipeline(reader, name, keys, agents);
         check_topics(reader, name, &topics, &pipelines);
-        let used =
-            agents.iter().filter(|it| pipeline.stages.iter().any(|stage| stage.agent == it.name));
+        let triage =
+            keys.triage.as_ref().and_then(|it| triage(reader, &it.text, agents, upstreams));
+        let names: Vec<_> =
+            pipeline.stages.iter().map(|stage| &stage.agent).chain(&triage).collect();
+        let used = agents.iter().filter(|agent| names.contains(&&agent.name));
         let max_cost = money::max_cost(reader, keys, used, upstreams);
-        pipelines.push((PipelinePlan { max_cost, ..pipeline }, topics));
+        pipelines.push((PipelinePlan { max_cost, triage, ..pipeline }, topics));
     }
     for AgentPlan { name, .. } in agents.iter().filter(|agent| agent.queue) {
         let stage = StagePlan { name: name.clone(), agent: name.clone(), input: Input::Previous };
         pipelines.push((PipelinePlan::new(name.clone(), vec![stage]), Topics::default()));
     }
     pipelines
+}
+
+fn triage(
+    reader: &mut Reader,
+    written: &Placed<String>,
+    agents: &[AgentPlan],
+    upstreams: &[UpstreamPlan],
+) -> Option<String> {
+    let Text(name) = reader.read("triage", written)?;
+    match agents.iter().find(|agent| agent.name == name) {
+        None => reader.error(
+            written.at,
+            unknown("agent", &written.value, agents.iter().map(|it| it.name.as_str())),
+        ),
+        Some(_) if name.ends_with('*') => {
+            reader.error(written.at, "triage has no caller to name its model, so it cannot use `*`")
+        }
+        Some(agent) if agent.upstreams.iter().any(|&it| !upstreams[it].idempotent) => {
+            reader.error(
+                written.at,
+                "triage may be asked again after a crash, so its upstreams must be `idempotent`",
+            );
+        }
+        Some(_) => {}
+    }
+    Some(name)
 }
 
 fn check_topics(

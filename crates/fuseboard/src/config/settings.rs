@@ -23,6 +23,7 @@ pub struct Settings {
     pub bulkhead: bulkhead::Config,
     attempts: Option<u32>,
     open_for: Option<Duration>,
+    pub probes: Option<u32>,
     breaker_off: bool,
     retry_off: bool,
     rules: Rules,
@@ -58,8 +59,8 @@ impl Settings {
         }
         match &keys.breaker {
             Some(OffOr::Off) => {
-                (self.breaker, self.open_for, self.breaker_off) =
-                    (breaker::Config::off(), None, true)
+                (self.breaker, self.breaker_off) = (breaker::Config::off(), true);
+                (self.open_for, self.probes) = (None, None);
             }
             Some(OffOr::On(keys)) => self.overlay_breaker(reader, keys),
             None => {}
@@ -104,6 +105,7 @@ impl Settings {
             reader.error(at, "`last_calls` takes the place of `window`; set one of them");
         }
         self.open_for = reader.get("open_for", &keys.open_for).or(self.open_for);
+        self.probes = reader.get("probes", &keys.probes).or(self.probes);
         self.rules.consecutive |= keys.consecutive_failures.is_some();
         self.rules.failure_rate |= keys.failure_rate.is_some();
         self.rules.window = reader.get("window", &keys.window).or(self.rules.window);

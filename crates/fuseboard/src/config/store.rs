@@ -11,6 +11,16 @@ pub enum StorePlan {
     Memory,
 }
 
+impl StorePlan {
+    pub fn folder(&self) -> Option<&Path> {
+        if let Self::Folder(folder) | Self::FolderIfPossible(folder) = self {
+            Some(folder)
+        } else {
+            None
+        }
+    }
+}
+
 pub fn read(reader: &mut Reader, file: &File, beside: &Path, is_needed: bool) -> StorePlan {
     let Some((at, Text(place))) = place(&file.store).zip(reader.get("store", &file.store)) else {
         let folder = beside.join("fuseboard-data");

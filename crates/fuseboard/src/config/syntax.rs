@@ -4,9 +4,6 @@ use super::{Source, file::File, nearest::unknown, reader::pointed};
 use anyhow::anyhow;
 use serde_saphyr::{Error, Location, MessageFormatter, UserMessageFormatter};
 
-/// Keys of features to come. They get no "did you mean".
-const NOT_BUILT: &[&str] = &["hedge_after", "triage"];
-
 pub fn parse(source: &Source) -> anyhow::Result<File> {
     let options = serde_saphyr::options! {
         // Keeps `off` and `no` as words, and `01234` as it is.
@@ -27,9 +24,6 @@ pub fn parse(source: &Source) -> anyhow::Result<File> {
 
 fn explain(error: &Error, line: &str) -> String {
     match error {
-        Error::SerdeUnknownField { field, .. } if NOT_BUILT.contains(&field.as_str()) => {
-            format!("`{field}` is not built yet, so this release refuses it")
-        }
         Error::SerdeUnknownField { field, expected, .. } => {
             misplaced(field).unwrap_or_else(|| unknown("key", field, expected.iter().copied()))
         }

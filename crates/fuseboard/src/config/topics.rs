@@ -53,7 +53,18 @@ fn read(
             }
             Some((name.clone(), value.into()))
         });
-    Topic { properties: properties.collect(), brokers, name, group: None }
+    let properties: Vec<(String, String)> = properties.collect();
+    let uses_sasl = properties
+        .iter()
+        .any(|it| it.0 == "security.protocol" && it.1.to_lowercase().contains("sasl"));
+    // librdkafka's default is Kerberos.
+    if uses_sasl && !properties.iter().any(|(name, _)| name.starts_with("sasl.mechanism")) {
+        reader.error(
+            topic.text.at,
+            "SASL needs `sasl.mechanism`: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512",
+        );
+    }
+    Topic { properties, brokers, name, group: None }
 }
 
 fn are_brokers(text: &str) -> bool {

@@ -90,6 +90,7 @@ fn read_upstream(
         idempotent: settings.idempotent.unwrap_or(true),
         attempts: settings.attempts(),
         open_for: settings.open_for(),
+        probes: settings.probes.unwrap_or(3),
         verdicts: settings.verdicts.into_iter().collect(),
         breaker: settings.breaker,
         retry: settings.retry,

@@ -4,11 +4,14 @@ mod events;
 mod permits;
 mod reply;
 
+pub use permits::{Lent, Report, Reported};
+
 use crate::{
     app::App,
     config::unknown,
     intake::{confined, read_body},
     respond::{self, Dialect},
+    sites::Door,
 };
 use bytes::Bytes;
 use fuseboard_engine::{Agent, Call, Code, Error, Payload, body};
@@ -58,6 +61,7 @@ fn api_of(path: &str, headers: &HeaderMap) -> Route {
 }
 
 async fn route(app: &App, request: Request<Incoming>) -> Result<Routed<'_>, Error> {
+    app.sites.admit(&request, Door::new(app.calls_address, !app.keys.callers.is_empty(), false))?;
     let (mut head, body) = request.into_parts();
     let caller = app.keys.admit_caller(&mut head.headers)?;
     let model_route = Route::ALL.into_iter().find(|route| route.path() == head.uri.path());

@@ -6,22 +6,36 @@ use fuseboard_core::{Judgement, Verdict};
 use fuseboard_engine::{Code, Error};
 use http::Response;
 use hyper::body::Incoming;
-use serde::Deserialize;
-use serde_json::json;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
-#[derive(Deserialize)]
+#[derive(JsonSchema, Serialize)]
+pub struct Lent {
+    id: String,
+    /// Unreported after this long, it has timed out.
+    timeout_seconds: f64,
+}
+
+#[derive(JsonSchema, Serialize)]
+pub struct Reported {
+    id: String,
+    verdict: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Report {
+pub struct Report {
     verdict: String,
     /// A rate limit's hint, in seconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     retry_after: Option<f64>,
 }
 
 pub async fn lend(app: &App, upstream: &str) -> Result<Response<Bytes>, Error> {
     let upstream = app.upstream(upstream)?;
     let id = app.permits.lend(upstream).await?;
-    Ok(respond::json(&json!({"id": id, "timeout_seconds": upstream.timeout().as_secs_f64()})))
+    Ok(respond::json(&Lent { id, timeout_seconds: upstream.timeout().as_secs_f64() }))
 }
 
 pub async fn report(
@@ -42,5 +56,5 @@ pub async fn report(
     let hint = Duration::try_from_secs_f64(retry_after.unwrap_or_default())
         .map_err(|_| bad("retry_after is a number of seconds, from zero up".into()))?;
     app.permits.report(upstream, id, Judgement::new(*verdict).with_hint(hint)).await?;
-    Ok(respond::json(&json!({"id": id, "verdict": word})))
+    Ok(respond::json(&Reported { id: id.into(), verdict: word }))
 }

@@ -13,7 +13,11 @@ use rdkafka::{
     consumer::{Consumer, StreamConsumer},
     error::{KafkaError, KafkaResult},
 };
-use std::{collections::BTreeSet, sync::Arc, time::Duration};
+use std::{
+    collections::BTreeSet,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
 use tokio::{
     sync::oneshot,
     task::spawn_blocking,
@@ -55,7 +59,8 @@ impl Source {
     pub async fn read(mut self, pipelines: &Pipelines, stop: impl Future) {
         let reading = async {
             while let Some(client) = self.client.clone() {
-                let reader = Reader { source: &self, client, pipelines };
+                let reader =
+                    Reader { source: &self, client, pipelines, troubled_at: Mutex::default() };
                 let fatal = reader.run().await;
                 sleep(QUIET).await;
                 tracing::warn!(pipeline = self.pipeline, "reading its topic anew after: {fatal}");
@@ -101,6 +106,7 @@ struct Reader<'a> {
     source: &'a Source,
     client: Arc<Client>,
     pipelines: &'a Pipelines,
+    troubled_at: Mutex<Option<Instant>>,
 }
 
 impl Reader<'_> {
@@ -109,7 +115,6 @@ impl Reader<'_> {
         if let Err(error) = self.client.subscribe(&[&self.source.topic.name]) {
             return error;
         }
-        let mut has_failed = false;
         self.set_trouble(None);
         loop {
             let batch = match timeout(QUIET, self.client.recv()).await.map(|it| it.map(record)) {
@@ -119,14 +124,12 @@ impl Reader<'_> {
                     if let KafkaError::MessageConsumptionFatal(_) = error {
                         return error;
                     }
-                    has_failed = true;
                     continue;
                 }
-                Err(_) if has_failed && self.topic_answers().await => Vec::new(),
+                Err(_) if self.is_troubled() && self.topic_answers().await => Vec::new(),
                 Err(_) => continue,
             };
             self.store(batch).await;
-            has_failed = false;
         }
     }
 
@@ -195,9 +198,16 @@ impl Reader<'_> {
 
     fn set_trouble(&self, why: Option<String>) {
         let why = why.map(|why| format!("kafka:{}: {why}", self.source.topic.name));
-        self.pipelines
-            .troubles(&self.source.pipeline)
-            .into_iter()
-            .for_each(|it| it.set("from", why.clone()));
+        // A backlog that is being worked off fills again and again, and that is one spell of trouble.
+        let mut troubled_at = self.troubled_at.lock().unwrap_or_else(PoisonError::into_inner);
+        *troubled_at =
+            why.as_ref().map(|_| Instant::now()).or(troubled_at.filter(|at| at.elapsed() < QUIET));
+        if why.is_some() || troubled_at.is_none() {
+            self.pipelines.set_trouble(&self.source.pipeline, "from", why);
+        }
+    }
+
+    fn is_troubled(&self) -> bool {
+        self.troubled_at.lock().is_ok_and(|at| at.is_some())
     }
 }

@@ -10,17 +10,19 @@ mod consumer;
 mod producer;
 #[cfg(feature = "kafka")]
 mod record;
+mod wiring;
 
 #[cfg(not(feature = "kafka"))]
 pub use absent::{Source, check_property, outlet};
 #[cfg(feature = "kafka")]
 pub use {client::check_property, consumer::Source, producer::outlet};
 
+pub use wiring::Wiring;
+
 use fuseboard_engine::plan::Input;
 
 /// It has no `Debug`, since its properties may hold a password.
-#[derive(Clone)]
-#[cfg_attr(not(feature = "kafka"), expect(dead_code))]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Topic {
     pub brokers: String,
     pub name: String,

@@ -276,7 +276,7 @@ fn a_folder_moves_to_redis_whole_and_only_once() {
     old.signal("TERM");
     old.process.wait().unwrap();
     assert!(matches!(old.command(migrate), (0, said) if said.contains("Copied 3 events")));
-    assert!(matches!(old.command(migrate), (0, said) if said.contains("Left out 3 events")));
+    assert!(matches!(old.command(migrate), (0, said) if said.contains("Copied 0 events")));
 
     let new = Board::start(&moved);
     assert_eq!(ended.each_ref().map(|it| new.ended(it["id"].as_str().unwrap())), ended);

@@ -1,13 +1,12 @@
 //! An outage in the middle of a batch, and one corrupt document.
 
-use super::{
-    LONGEST_WAIT,
-    stand_in::{CORRUPT, StandIn},
-    start_board,
-};
+use super::{LONGEST_WAIT, start_board};
 use crate::{
     admin::{Counts, PipelineView},
-    cli::client::Port,
+    cli::{
+        client::Port,
+        stand_in::{CORRUPT, StandIn},
+    },
 };
 use anyhow::{Context, ensure};
 use fuseboard_engine::pipeline::Page;
@@ -28,8 +27,9 @@ pub async fn run() -> anyhow::Result<()> {
     );
     summariser.fails_after.store(BEFORE_THE_OUTAGE, Relaxed);
     let variables = [("PARSER", parser.url.as_str()), ("SUMMARISER", &summariser.url)];
-    let (calls, admin) = start_board(include_str!("batch.yaml"), &variables).await?;
-    let (calls, admin) = (Port::new(calls, None, "")?, Port::new(admin, None, "")?);
+    let app = start_board(include_str!("batch.yaml"), &variables).await?;
+    let port = |address| Port::new(format!("http://{address}"), None, "");
+    let (calls, admin) = (port(app.calls_address)?, port(app.admin_address)?);
     let post = async |port: &Port, path: &str, body: &'static str| {
         port.accepted(port.send(Method::POST, path, HeaderMap::new(), body.into()).await?)
     };

@@ -1,30 +1,40 @@
 //! Two outages, with stand-in agents and a real board. Every figure is measured in the run.
 
 mod batch;
+mod console;
 mod retries;
-mod stand_in;
 mod workload;
 
 use super::Exit;
-use crate::{
-    config::{Config, Source, StorePlan},
-    server::Server,
-};
-use std::time::Duration;
+use crate::{app::App, config::Source, server::Server};
+use clap::Args;
+use std::{sync::Arc, time::Duration};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
 
-pub async fn run() -> Result<(), Exit> {
+#[derive(Args)]
+pub struct Arguments {
+    /// Keep a board running under traffic, to look at and break in the browser
+    #[arg(long)]
+    console: bool,
+}
+
+pub async fn run(arguments: &Arguments) -> Result<(), Exit> {
+    if arguments.console {
+        return Ok(console::run().await?);
+    }
     say!("ACT ONE: a failure stays small\n");
     retries::run().await?;
     say!("\nACT TWO: accepted work is never lost\n");
     batch::run().await?;
-    say!("\nNext: `fuseboard init` writes a config for your own agents.");
+    say!(
+        "\nNext: `fuseboard demo --console` shows this in the browser, and `fuseboard init` writes a config."
+    );
     Ok(())
 }
 
-/// Shows the config and starts a board on it. Returns the URLs of its two ports.
-async fn start_board(yaml: &str, variables: &[(&str, &str)]) -> anyhow::Result<(String, String)> {
+/// Shows the config and starts a board on it.
+async fn start_board(yaml: &str, variables: &[(&str, &str)]) -> anyhow::Result<Arc<App>> {
     let yaml = variables
         .iter()
         .fold(yaml.to_owned(), |yaml, (name, value)| yaml.replace(&format!("${{{name}}}"), value));
@@ -32,9 +42,5 @@ async fn start_board(yaml: &str, variables: &[(&str, &str)]) -> anyhow::Result<(
     let text = format!("listen: 127.0.0.1:0\nadmin: 127.0.0.1:0\n{yaml}");
     let config =
         Source { name: "the demo's config".into(), text, folder: ".".into() }.config(&|_| None)?;
-    let server = Server::open(Config { store: StorePlan::Memory, ..config }, None).await?;
-    let urls =
-        (format!("http://{}", server.calls_address), format!("http://{}", server.admin_address));
-    tokio::spawn(server.run(std::future::pending()));
-    Ok(urls)
+    Server::start_private(config).await
 }

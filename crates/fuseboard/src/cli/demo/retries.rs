@@ -1,17 +1,13 @@
 //! One outage, run twice: with retries alone, and through a board.
 
 use super::{
-    LONGEST_WAIT,
-    stand_in::StandIn,
-    start_board,
+    LONGEST_WAIT, start_board,
     workload::{DOCUMENTS, Got, Job, WORKERS, Workload},
 };
+use crate::cli::stand_in::{Fault, StandIn};
 use anyhow::ensure;
 use comfy_table::{CellAlignment, Table, presets::NOTHING};
-use std::{
-    sync::atomic::Ordering::Relaxed,
-    time::{Duration, Instant},
-};
+use std::time::{Duration, Instant};
 
 const TRIES: usize = 3;
 const TIMEOUT: Duration = Duration::from_millis(50);
@@ -22,7 +18,7 @@ pub async fn run() -> anyhow::Result<()> {
         "{WORKERS} workers each have {DOCUMENTS} documents for a PDF parser, and between them jobs for a translator."
     );
     say!("The parser has just begun to hang. The translator is well.\n");
-    parser.hanging.store(true, Relaxed);
+    parser.set(Some(Fault::Hang));
 
     let expected = TIMEOUT * (TRIES * DOCUMENTS) as u32;
     say!(
@@ -37,10 +33,10 @@ pub async fn run() -> anyhow::Result<()> {
         ("TRANSLATOR", &translator.url),
         ("TIMEOUT", &format!("{TIMEOUT:?}")),
     ];
-    let (board, _) = start_board(include_str!("retries.yaml"), &variables).await?;
+    let board = start_board(include_str!("retries.yaml"), &variables).await?.calls_address;
     let guarded = Workload::new(
-        format!("{board}/agents/parser"),
-        format!("{board}/agents/translator"),
+        format!("http://{board}/agents/parser"),
+        format!("http://{board}/agents/translator"),
         1,
         LONGEST_WAIT,
     );
@@ -61,7 +57,7 @@ pub async fn run() -> anyhow::Result<()> {
     say!("\n{}\n", table.trim_fmt());
 
     say!("3. The parser recovers. Nobody touches the board.");
-    parser.hanging.store(false, Relaxed);
+    parser.set(None);
     let recovered = Instant::now();
     while guarded.parse().await != Got::Answer {
         ensure!(

@@ -1,0 +1,84 @@
+//! The routes about the board as a whole.
+
+use super::{
+    Answer, Metrics, Shared,
+    parameters::{Parameters, refuse_any},
+    routes::PAGE,
+};
+use crate::{
+    actions::{self, Action, Person, Recorded},
+    live::Live,
+};
+use axum::{
+    Json,
+    extract::{RawQuery, State},
+};
+use http::StatusCode;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::sync::atomic::Ordering;
+
+#[derive(Deserialize, JsonSchema, Serialize)]
+#[schemars(rename = "Store")]
+pub struct StoreView {
+    /// Why its latest write failed.
+    pub error: Option<String>,
+    /// How many share it, if it is Redis and can be reached.
+    pub boards: Option<usize>,
+}
+
+#[derive(Deserialize, JsonSchema, Serialize)]
+pub struct Reloaded {
+    pub warnings: Vec<String>,
+}
+
+#[derive(Deserialize, JsonSchema, Serialize)]
+pub struct Actions {
+    pub items: Vec<Recorded>,
+    pub next: Option<String>,
+}
+
+pub(super) async fn health() -> (StatusCode, &'static str) {
+    (StatusCode::OK, "ok\n")
+}
+
+/// Open breakers and a failing store do not make a board unready: it is needed most then.
+pub(super) async fn readiness(State(app): Shared) -> (StatusCode, &'static str) {
+    if app.stopping.load(Ordering::Relaxed) {
+        (StatusCode::SERVICE_UNAVAILABLE, "stopping\n")
+    } else {
+        health().await
+    }
+}
+
+pub(super) async fn metrics(State(app): Shared) -> Metrics {
+    // A store that cannot be read must not hide the breakers.
+    let overview = app.pipelines.overview().await;
+    let store_is_up = overview.is_ok() && app.store_error().is_none();
+    Metrics(
+        app.board.metrics(&overview.unwrap_or_default(), store_is_up).map_err(|it| it.to_string()),
+    )
+}
+
+pub(super) async fn store(State(app): Shared) -> Json<StoreView> {
+    let boards = app.fleet.as_ref().and(app.membership.boards().ok());
+    Json(StoreView { error: app.store_error().map(|error| error.0), boards })
+}
+
+pub(super) async fn reload(
+    State(live): State<Live>,
+    RawQuery(text): RawQuery,
+    person: Person,
+) -> Answer<Reloaded> {
+    refuse_any(text.as_deref())?;
+    Ok(Json(Reloaded { warnings: Action::Reload.take(&live, person).await?.warnings }))
+}
+
+pub(super) async fn actions(State(app): Shared, RawQuery(text): RawQuery) -> Answer<Actions> {
+    let Parameters { after, limit, .. } = Parameters::read(&app, text, &[PAGE]).await?;
+    let skip = after.try_into().unwrap_or(0);
+    let mut items = actions::recorded(&app, skip, limit + 1).await?;
+    let next = (items.len() > limit).then(|| (skip + limit).to_string());
+    items.truncate(limit);
+    Ok(Json(Actions { items, next }))
+}

@@ -1,0 +1,83 @@
+//! Every route of the admin API.
+
+use super::{
+    Stored, board, breakers, dead_letters as dead, events,
+    openapi::{Api, Parameter},
+    pipelines, spend,
+};
+use crate::gateway::{Lent, Report, Reported};
+use axum::Json;
+use fuseboard_engine::pipeline::{Receipt, View};
+use http::Method;
+use serde_json::{Value, json};
+
+const GET: Method = Method::GET;
+const POST: Method = Method::POST;
+
+pub const FILTER: &[Parameter] = &[
+    ("pipeline", "Only this pipeline's."),
+    ("stage", "Only those at this stage."),
+    ("reason", "Only those that died of this."),
+    ("error", "Only those whose error has these first 200 characters, as in the summary."),
+    ("meta.NAME", "Only those with this meta. NAME is any name."),
+];
+pub const STATE: &[Parameter] = &[("state", "queued, running, parked, done, dead or discarded.")];
+pub const PAGE: &[Parameter] =
+    &[("limit", "100 by default, and 1,000 at most."), ("after", "The `next` of an earlier page.")];
+pub const DRY_RUN: &[Parameter] = &[("dry_run", "With `true`, only counts.")];
+pub const SPEND: &[Parameter] = &[
+    ("period", "hour, day (the default), month, all, or a duration such as 7d."),
+    ("from", "A date or a time, in place of `period`."),
+    ("to", "A date or a time, which is left out."),
+    ("by", "Any of agent (the default), upstream and caller, with commas between."),
+];
+
+#[rustfmt::skip]
+pub fn all() -> Api {
+    let (mut api, bytes) = (Api::new(), json!({"content": {"*/*": {}}}));
+    api.serve((GET, "/healthz", "Answers while the process serves.", &[]), board::health)["security"] = json!([]);
+    api.serve((GET, "/readyz", "Answers 503 once the board is stopping.", &[]), board::readiness)["security"] = json!([]);
+    api.serve((GET, "/metrics", "Metrics in Prometheus's text format.", &[]), board::metrics);
+    api.serve((GET, "/api/store", "How the store stands.", &[]), board::store);
+    api.serve((POST, "/api/reload", "Reads the config file again.", &[]), board::reload);
+    api.serve((GET, "/api/actions", "What people did, the latest first.", &[PAGE]), board::actions);
+
+    api.serve((GET, "/api/breakers", "Every breaker.", &[]), breakers::list);
+    api.serve((POST, "/api/breakers/{upstream}/open", "Forces a breaker open.", &[]), breakers::switch::<true>);
+    api.serve((POST, "/api/breakers/{upstream}/close", "Closes a breaker.", &[]), breakers::switch::<false>);
+
+    api.serve((GET, "/api/spend", "What was spent on models.", &[SPEND]), spend::list);
+    api.serve((GET, "/api/budgets", "How each budget stands.", &[]), spend::budgets);
+
+    api.serve((GET, "/api/pipelines", "Every pipeline, with its counts.", &[]), pipelines::list);
+    api.serve((POST, "/api/pipelines/{pipeline}/pause", "Pauses a pipeline.", &[]), pipelines::switch::<true>);
+    api.serve((POST, "/api/pipelines/{pipeline}/resume", "Resumes a pipeline.", &[]), pipelines::switch::<false>);
+
+    api.serve((GET, "/api/events", "Events, in order of arrival.", &[FILTER, STATE, PAGE]), events::list);
+    api.serve((POST, "/api/events/discard", "Drops unfinished events and dead letters.", &[FILTER, STATE, DRY_RUN]), events::discard);
+    api.serve((GET, "/api/events/{id}", "One event.", &[]), events::show);
+    api.serve((GET, "/api/events/{id}/result", "An event's result.", &[]), events::result);
+    api.serve((GET, "/api/events/{id}/replaced/{number}", "An input that was replaced.", &[]), events::replaced);
+
+    api.serve((GET, "/api/dead-letters", "Dead letters, in order of arrival.", &[FILTER, PAGE]), dead::list);
+    api.serve((GET, "/api/dead-letters/summary", "Dead letters counted by cause.", &[FILTER]), dead::summary);
+    api.serve((POST, "/api/dead-letters/replay", "Replays those that match.", &[FILTER, DRY_RUN]), dead::replay);
+    api.serve((POST, "/api/dead-letters/discard", "Discards those that match.", &[FILTER, DRY_RUN]), dead::discard);
+    api.serve((Method::DELETE, "/api/dead-letters/{id}", "Discards one.", &[]), dead::discard_one);
+    api.serve((GET, "/api/dead-letters/{id}/input", "The bytes that failed.", &[]), dead::input);
+    api.serve((POST, "/api/dead-letters/{id}/replay", "Replays one. A body replaces its input.", &[]), dead::replay_one)["requestBody"] = bytes.clone();
+    api.describe::<Json<Value>>((GET, "/api/openapi.json", "This description.", &[]));
+
+    // The port for calls has a router of its own, made for speed.
+    let elsewhere = |operation: &mut Value, body: Option<Value>| {
+        operation["servers"] = json!([{"url": "{listen}", "variables": {"listen": {"default": "http://127.0.0.1:7070"}}}]);
+        body.into_iter().for_each(|body| operation["requestBody"] = body);
+    };
+    let (wait, report) = (&[("wait", "Holds for up to this long, such as 30s, until it has ended.")], api.body::<Json<Report>>());
+    elsewhere(api.describe::<Json<Receipt>>((POST, "/pipelines/{pipeline}/events", "Stores an event.", &[])), Some(bytes));
+    elsewhere(api.describe::<Json<View>>((GET, "/events/{id}", "One event.", &[wait])), None);
+    elsewhere(api.describe::<Stored>((GET, "/events/{id}/result", "An event's result.", &[])), None);
+    elsewhere(api.describe::<Json<Lent>>((POST, "/permits/{upstream}", "Lends a permit.", &[])), None);
+    elsewhere(api.describe::<Json<Reported>>((POST, "/permits/{upstream}/{id}", "Reports a permit's verdict.", &[])), Some(report));
+    api
+}

@@ -1,0 +1,287 @@
+//! The course of a drill, and what is checked along the way.
+
+use super::{
+    copy::Copy,
+    traffic::{Callers, Outcome, Way},
+};
+use crate::cli::{client::Port, output::counted, stand_in::Fault};
+use anyhow::ensure;
+use fuseboard_core::breaker::State;
+use fuseboard_engine::plan::Api;
+use http::Method;
+use humantime::format_duration;
+use serde::Serialize;
+use std::time::{Duration, Instant};
+use tokio::{task::JoinSet, time::sleep};
+
+const FAST: Duration = Duration::from_millis(10);
+/// Of each agent, once the breaker is open.
+const CALLS_TIMED: usize = 21;
+const QUIET_WATCHED: Duration = Duration::from_secs(2);
+/// For what was admitted just before the breaker opened, and for the drill's own work.
+const SETTLE: Duration = Duration::from_millis(50);
+const SLACK: Duration = Duration::from_secs(1);
+
+#[derive(Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    /// `None` if it could not be made.
+    pub passed: Option<bool>,
+    pub what: String,
+    pub figure: String,
+    /// For a miss: which keys to change, and how.
+    pub change: Option<String>,
+}
+
+impl Check {
+    fn new(
+        name: &'static str,
+        what: impl Into<String>,
+        figure: String,
+        change: Option<String>,
+    ) -> Self {
+        Self { name, passed: Some(change.is_none()), what: what.into(), figure, change }
+    }
+}
+
+pub struct Drill {
+    pub copy: Copy,
+    pub fault: Fault,
+    pub rate: f64,
+    pub within: Duration,
+}
+
+impl Drill {
+    pub async fn run(&self, report: &mut impl FnMut(Check)) -> anyhow::Result<()> {
+        let (Copy { upstream, stand_in, ways, .. }, callers) =
+            (&self.copy, Callers::new(&self.copy)?);
+        for way in ways {
+            let answered_by = callers.call(way).await?.answered_by;
+            let remedy = "look at its `timeout`, its `verdicts` and the agent's `deadline`";
+            ensure!(
+                answered_by.is_some(),
+                "a call fails even while the upstream is well; {remedy}"
+            );
+        }
+        // An outage follows good times, whose successes hold a rate down.
+        upstream.breaker().fill_window(self.rate);
+        stand_in.set(Some(self.fault));
+        let mut traffic = JoinSet::new();
+        traffic.spawn(callers.clone().keep_calling(ways.clone(), self.rate));
+
+        let opened = self.opens().await;
+        let has_opened = opened.passed == Some(true);
+        report(opened);
+        if !has_opened {
+            // So that one run shows the other misses too.
+            upstream.breaker().trip();
+        }
+        let metric = self.metric_says_open().await?;
+        sleep(SETTLE).await;
+        let (quiet, outcomes) = tokio::join!(self.sends_nothing(), self.call_each_way(&callers));
+        let outcomes = outcomes?;
+        report(self.fails_fast(&outcomes));
+        report(quiet);
+        for (way, outcomes) in ways.iter().zip(&outcomes) {
+            if let Way::Agent { name, pipeline } = way {
+                report(self.is_covered(name, pipeline.as_deref(), outcomes, &callers).await?);
+            }
+        }
+        report(metric);
+        stand_in.set(None);
+        report(self.closes(has_opened).await);
+        Ok(())
+    }
+
+    fn key(&self, key: &str) -> String {
+        format!("`upstreams.{}.{key}`", self.copy.upstream.name())
+    }
+
+    fn state(&self) -> State {
+        self.copy.upstream.breaker().state()
+    }
+
+    /// How long it took, if it was no longer than `limit`.
+    async fn until(&self, limit: Duration, holds: impl Fn(State) -> bool) -> Option<Duration> {
+        let began = Instant::now();
+        while !holds(self.state()) && began.elapsed() <= limit {
+            sleep(Duration::from_millis(2)).await;
+        }
+        Some(began.elapsed()).filter(|took| *took <= limit)
+    }
+
+    async fn opens(&self) -> Check {
+        let (upstream, within) = (&self.copy.upstream, format_duration(self.within));
+        let what = format!("The breaker opens within {within}");
+        if let Some(took) = self.until(self.within, |state| state != State::Closed).await {
+            let why = upstream.health().why.unwrap_or_default();
+            return Check::new("opens", what, format!("after {took:.1?}, at {why}"), None);
+        }
+        let (failures, timeout) = (upstream.attempts().1, format_duration(upstream.timeout()));
+        let rules = format!(
+            "set or lower {}, or lower its `min_calls` and `window`",
+            self.key("breaker.consecutive_failures")
+        );
+        let change = match self.fault {
+            _ if upstream.plan.open_for.is_none() => {
+                format!("{} is `off`; give it rules.", self.key("breaker"))
+            }
+            Fault::Hang if failures == 0 && upstream.timeout() < self.within => format!(
+                "A hang that is cut short within 1 s is not held against it. Put {} below the agent's `deadline` and `hedge_after`.",
+                self.key("timeout")
+            ),
+            Fault::Hang if failures == 0 => format!(
+                "Lower {}, now {timeout}: a hang is noticed no sooner.",
+                self.key("timeout")
+            ),
+            Fault::Hang => format!(
+                "No rule was met in time: {rules}. Or lower {}, now {timeout}.",
+                self.key("timeout")
+            ),
+            _ if failures == 0 => {
+                format!("No answer counted as a failure; look at {}.", self.key("verdicts"))
+            }
+            _ => format!("No rule was met in time: {rules}."),
+        };
+        let figure = format!(
+            "still closed after {}; it is opened by hand for the rest",
+            counted(failures as usize, "failure")
+        );
+        Check::new("opens", what, figure, Some(change))
+    }
+
+    async fn metric_says_open(&self) -> anyhow::Result<Check> {
+        let admin = Port::new(format!("http://{}", self.copy.app.admin_address), None, "")?;
+        let page = admin.fetch(Method::GET, "/metrics").await?;
+        let name = self.copy.upstream.name().replace('\\', "\\\\").replace('"', "\\\"");
+        let page = String::from_utf8_lossy(page.body());
+        let is_it = |line: &&str| {
+            line.starts_with("fuseboard_breaker_state{")
+                && line.contains(&format!("upstream=\"{name}\""))
+                && line.contains("state=\"open\"")
+        };
+        let line = page.lines().find(is_it).unwrap_or("there is no such series");
+        let change =
+            format!("Raise {}: the pause was over before a scrape.", self.key("breaker.open_for"));
+        Ok(Check::new(
+            "metric",
+            "The metric says open",
+            line.into(),
+            (!line.ends_with(" 1")).then_some(change),
+        ))
+    }
+
+    /// Those that ended while the breaker was still open, for each way.
+    async fn call_each_way(&self, callers: &Callers) -> anyhow::Result<Vec<Vec<Outcome>>> {
+        let mut outcomes: Vec<_> = self.copy.ways.iter().map(|_| Vec::new()).collect();
+        for _ in 0..CALLS_TIMED {
+            for (way, outcomes) in self.copy.ways.iter().zip(&mut outcomes) {
+                if self.state() == State::Open
+                    && let Ok(outcome) = tokio::time::timeout(SLACK, callers.call(way)).await
+                {
+                    outcomes.push(outcome?);
+                }
+            }
+        }
+        Ok(outcomes)
+    }
+
+    fn fails_fast(&self, outcomes: &[Vec<Outcome>]) -> Check {
+        let mut times: Vec<_> = outcomes.iter().flatten().map(|outcome| outcome.took).collect();
+        times.sort_unstable();
+        let what = format!("Calls then fail, or fall back, in under {FAST:?}");
+        let Some((median, slowest)) = times.get(times.len() / 2).zip(times.last()) else {
+            let change = format!("Raise {}.", self.key("breaker.open_for"));
+            return Check::new(
+                "fails_fast",
+                what,
+                "the pause was over before any was made".into(),
+                Some(change),
+            );
+        };
+        let figure =
+            format!("{median:.1?} at the median of {}, {slowest:.1?} at most", times.len());
+        let change =
+            "No key slows a refusal. Lower --rate, or drill on a machine that is less busy.";
+        Check::new("fails_fast", what, figure, (*median >= FAST).then(|| change.into()))
+    }
+
+    async fn sends_nothing(&self) -> Check {
+        let Copy { upstream, stand_in, .. } = &self.copy;
+        // A refused connection leaves no trace at the stand-in.
+        let attempts =
+            || if self.fault == Fault::Refuse { upstream.attempts().0 as usize } else { 0 };
+        let left = upstream.health().next_probe_in.unwrap_or_default();
+        let (watched, before, _) =
+            (QUIET_WATCHED.min(left / 2), attempts(), stand_in.take_requests());
+        sleep(watched).await;
+        let sent = stand_in.take_requests() + attempts() - before;
+        let change = (sent > 0).then(|| format!("Raise {}.", self.key("breaker.open_for")));
+        Check::new(
+            "sends_nothing",
+            "Nothing more is sent",
+            format!("{} in {watched:.1?}", counted(sent, "request")),
+            change,
+        )
+    }
+
+    async fn is_covered(
+        &self,
+        agent: &str,
+        pipeline: Option<&str>,
+        outcomes: &[Outcome],
+        callers: &Callers,
+    ) -> anyhow::Result<Check> {
+        let answers: Vec<_> = outcomes.iter().filter_map(|it| it.answered_by.as_deref()).collect();
+        let mut figure = match answers.first() {
+            Some(who) => format!("{who} answered {} of {} calls", answers.len(), outcomes.len()),
+            None => format!("all {} calls got an error", outcomes.len()),
+        };
+        let mut is_covered = !outcomes.is_empty() && answers.len() == outcomes.len();
+        if let Some(pipeline) = pipeline {
+            let id = callers.send_event(pipeline).await?;
+            let state = self.copy.app.pipelines.event(&id, 5 * SETTLE).await?.state;
+            figure = format!("a new event is {state}; {figure}");
+            is_covered |= state == "parked";
+        }
+        let is_model = matches!(self.copy.upstream.plan.api, Api::Model(_));
+        let kinds = if is_model { "`static` or `cache`" } else { "`static`, `cache` or `queue`" };
+        let change = format!(
+            "Add another upstream to `agents.{agent}.upstreams`, or {kinds} to `agents.{agent}.fallback`."
+        );
+        let what = format!("For {agent}, a fallback answers or events park");
+        Ok(Check::new("covered", what, figure, (!is_covered).then_some(change)))
+    }
+
+    async fn closes(&self, has_opened: bool) -> Check {
+        let (plan, what) =
+            (&self.copy.upstream.plan, "Once unblocked, it closes within one pause and its probes");
+        let Some(pause) = plan.open_for.filter(|_| has_opened) else {
+            return Check {
+                passed: None,
+                ..Check::new("closes", what, "it never opened by itself".into(), None)
+            };
+        };
+        let limit = pause + Duration::from_secs_f64(f64::from(plan.probes + 1) / self.rate) + SLACK;
+        match self.until(limit, |state| state == State::Closed).await {
+            Some(took) => Check::new(
+                "closes",
+                what,
+                format!("after {took:.1?}, of {limit:.1?} allowed"),
+                None,
+            ),
+            None => {
+                let change = format!(
+                    "Lower {}, or raise its `slow_call` if it has one.",
+                    self.key("breaker.probes")
+                );
+                Check::new(
+                    "closes",
+                    what,
+                    format!("still {} after {limit:.1?}", self.state()),
+                    Some(change),
+                )
+            }
+        }
+    }
+}

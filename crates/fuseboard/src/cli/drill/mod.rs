@@ -1,0 +1,89 @@
+//! Fails one upstream under traffic, on a private copy of the board, and checks what the config promises.
+
+mod checks;
+mod copy;
+mod traffic;
+
+use super::{ConfigPath, Exit, output, stand_in::Fault};
+use anyhow::anyhow;
+use checks::{Check, Drill};
+use clap::Args;
+use copy::Copy;
+use serde_json::json;
+use std::time::Duration;
+
+#[derive(Args)]
+#[command(
+    after_help = "It calls no real service, spends nothing and sends no alert. It takes as long as \
+    the breaker takes to open, and then one `open_for`."
+)]
+pub struct Arguments {
+    upstream: String,
+    /// What goes wrong with it
+    #[arg(long, value_enum, default_value_t = Fault::Hang)]
+    fault: Fault,
+    /// The calls and events that it gets each second
+    #[arg(long, default_value_t = 5.0, value_parser = rate)]
+    rate: f64,
+    /// How soon its breaker must open
+    #[arg(long, default_value = "30s", value_parser = crate::config::duration)]
+    within: Duration,
+    #[command(flatten)]
+    path: ConfigPath,
+    /// Print JSON, for scripts
+    #[arg(long)]
+    json: bool,
+}
+
+fn rate(text: &str) -> Result<f64, &'static str> {
+    let rate = text.trim_end_matches("/s").parse().ok().filter(|it| (0.01..=1000.0).contains(it));
+    rate.ok_or("expected a number from 0.01 to 1000")
+}
+
+pub async fn run(arguments: &Arguments) -> Result<(), Exit> {
+    let Arguments { upstream, fault, rate, within, path, json } = arguments;
+    // Each call that hangs holds four descriptors here.
+    let _ = rlimit::increase_nofile_limit(u64::MAX);
+    let copy = Copy::start(path.load()?, upstream).await.map_err(Exit::BadInput)?;
+    if !json {
+        let what = match fault {
+            Fault::Hang => "hangs",
+            Fault::Refuse => "refuses connections",
+            Fault::Error => "answers 503",
+        };
+        say!(
+            "{} {what}, at {rate} calls a second. This is a private copy of the board, with stand-ins.",
+            output::printable(upstream)
+        );
+        copy.notes.iter().for_each(|note| say!("{}", output::printable(note)));
+        say!();
+    }
+    let (drill, mut checks) =
+        (Drill { copy, fault: *fault, rate: *rate, within: *within }, Vec::new());
+    let mut report = |check: Check| {
+        if !json {
+            show(&check);
+        }
+        checks.push(check);
+    };
+    drill.run(&mut report).await?;
+    let missed = checks.iter().filter(|check| check.passed == Some(false)).count();
+    if *json {
+        let notes = &drill.copy.notes;
+        output::json(
+            &json!({"upstream": upstream, "fault": fault, "rate": rate, "passed": missed == 0, "notes": notes, "checks": checks}),
+        );
+    } else {
+        say!("{}", if missed == 0 { "\nThe config holds." } else { "" });
+    }
+    if missed > 0 {
+        return Err(anyhow!("the config missed {}", output::counted(missed, "check")).into());
+    }
+    Ok(())
+}
+
+fn show(Check { passed, what, figure, change, .. }: &Check) {
+    let word = passed.map_or("skip", |passed| if passed { "ok" } else { "MISS" });
+    say!("{word:5} {}", output::printable(&format!("{what}: {figure}")));
+    change.iter().for_each(|change| say!("      {}", output::printable(change)));
+}

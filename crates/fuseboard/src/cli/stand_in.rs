@@ -1,0 +1,154 @@
+//! A service or a model to call, on loopback, which counts its requests and can be made to fail.
+
+use crate::{intake::read_body, listener};
+use bytes::Bytes;
+use clap::ValueEnum;
+use http::{Request, Response, StatusCode, header};
+use http_body_util::Full;
+use hyper::{body::Incoming, service::service_fn};
+use serde::Serialize;
+use serde_json::json;
+use std::{
+    io,
+    net::{Ipv4Addr, SocketAddr},
+    ops::Range,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    sync::watch,
+    time::sleep,
+};
+
+/// A document that no stand-in can read.
+pub const CORRUPT: &str = "%PDF-1.7 and then nothing";
+const LARGEST_READ: usize = 8 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "snake_case")]
+pub enum Fault {
+    /// It takes each request, and never answers
+    Hang,
+    /// It refuses connections
+    #[value(alias = "refusals")]
+    Refuse,
+    /// It answers 503
+    #[value(alias = "errors")]
+    Error,
+}
+
+pub struct StandIn {
+    pub url: String,
+    /// It answers 503 once it has given this many answers.
+    pub fails_after: AtomicUsize,
+    fault: watch::Sender<Option<Fault>>,
+    /// Milliseconds for an answer.
+    takes: Range<u64>,
+    answers: AtomicUsize,
+    requests: AtomicUsize,
+}
+
+impl StandIn {
+    pub fn start() -> io::Result<Arc<Self>> {
+        Self::taking(0..0)
+    }
+
+    pub fn taking(takes: Range<u64>) -> io::Result<Arc<Self>> {
+        // Bound and not listening, so that the port stays ours while it refuses.
+        let reserved = TcpSocket::new_v4()?;
+        reserved.set_reuseaddr(true)?;
+        reserved.bind((Ipv4Addr::LOCALHOST, 0).into())?;
+        let address = reserved.local_addr()?;
+        let stand_in = Arc::new(Self {
+            url: format!("http://{address}"),
+            fails_after: usize::MAX.into(),
+            fault: watch::Sender::new(None),
+            takes,
+            answers: 0.into(),
+            requests: 0.into(),
+        });
+        let serving = stand_in.clone().serve(listener::bind(address)?, address);
+        tokio::spawn(async move { (serving.await, reserved) });
+        Ok(stand_in)
+    }
+
+    /// With `None`, it also answers the requests that hang.
+    pub fn set(&self, fault: Option<Fault>) {
+        self.fault.send_replace(fault);
+    }
+
+    /// The requests since it was last asked.
+    pub fn take_requests(&self) -> usize {
+        self.requests.swap(0, Relaxed)
+    }
+
+    async fn serve(self: Arc<Self>, mut port: TcpListener, address: SocketAddr) -> io::Result<()> {
+        loop {
+            let served = self.clone();
+            let service = service_fn(move |request| served.clone().answer(request));
+            listener::serve(port, service, self.until(Fault::Refuse, true)).await;
+            self.until(Fault::Refuse, false).await;
+            port = listener::bind(address)?;
+        }
+    }
+
+    async fn until(&self, fault: Fault, holds: bool) {
+        let _ = self.fault.subscribe().wait_for(|now| (*now == Some(fault)) == holds).await;
+    }
+
+    async fn answer(
+        self: Arc<Self>,
+        request: Request<Incoming>,
+    ) -> http::Result<Response<Full<Bytes>>> {
+        self.requests.fetch_add(1, Relaxed);
+        let (head, body) = request.into_parts();
+        let document = read_body(body, LARGEST_READ).await.unwrap_or_default();
+        self.until(Fault::Hang, false).await;
+        if !self.takes.is_empty() {
+            sleep(Duration::from_millis(fastrand::u64(self.takes.clone()))).await;
+        }
+        let answer = Response::builder();
+        if self.fault.borrow().is_some()
+            || self.answers.load(Relaxed) >= self.fails_after.load(Relaxed)
+        {
+            return answer.status(StatusCode::SERVICE_UNAVAILABLE).body("down".into());
+        } else if document == CORRUPT {
+            return answer
+                .status(StatusCode::UNPROCESSABLE_ENTITY)
+                .body("the file ends too soon".into());
+        }
+        self.answers.fetch_add(1, Relaxed);
+        match as_a_model(head.uri.path()) {
+            Some(json) => answer.header(header::CONTENT_TYPE, "application/json").body(json.into()),
+            None => answer.body("done".into()),
+        }
+    }
+}
+
+/// If the path is one that a provider has.
+fn as_a_model(path: &str) -> Option<String> {
+    let (input, output) = (fastrand::u32(400..1200), fastrand::u32(40..200));
+    let answer = if path.ends_with("/chat/completions") {
+        json!({
+            "choices": [{"message": {"role": "assistant", "content": "done"}, "finish_reason": "stop"}],
+            "usage": {"prompt_tokens": input, "completion_tokens": output},
+        })
+    } else if path.ends_with("/messages") {
+        json!({
+            "type": "message", "role": "assistant", "content": [{"type": "text", "text": "done"}],
+            "stop_reason": "end_turn", "usage": {"input_tokens": input, "output_tokens": output},
+        })
+    } else if path.ends_with(":generateContent") {
+        json!({
+            "candidates": [{"content": {"role": "model", "parts": [{"text": "done"}]}, "finishReason": "STOP"}],
+            "usageMetadata": {"promptTokenCount": input, "candidatesTokenCount": output},
+        })
+    } else {
+        return None;
+    };
+    Some(answer.to_string())
+}

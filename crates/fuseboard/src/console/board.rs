@@ -1,0 +1,241 @@
+//! The first page: what is broken, whether anything is lost, and what to press.
+
+use super::{
+    Shared,
+    chart::{Bar, bars},
+    controls::press,
+    frame::{Page, Tab},
+    parts::{Tone, counted, empty, length, link, number, text, whole_seconds},
+    traffic::{STEP, STEPS},
+};
+use crate::{admin::BreakerView, app::App};
+use axum::extract::State;
+use fuseboard_engine::{
+    Agent, Upstream,
+    pipeline::{Overview, Query, Shown, StageOverview},
+    plan::Api,
+};
+use maud::{Markup, html};
+
+/// A closed breaker can hide failures that are too few for its rules.
+const RECENT_SECONDS: f64 = 300.0;
+const MOST_NAMED: usize = 4;
+
+pub async fn show(State(app): Shared) -> Page {
+    let breakers: Vec<_> = app.board.upstreams().iter().map(|it| BreakerView::of(it)).collect();
+    // A store that cannot be read must not hide the breakers.
+    let pipelines = app.pipelines.overview().await;
+    let store_error =
+        app.store_error().map(|it| it.0).or(pipelines.as_ref().err().map(|it| it.message.clone()));
+    let broken: Vec<_> = breakers.iter().filter(|it| it.state != "closed").collect();
+    let main = html! {
+        h1.unseen { "Board" }
+        @if let Some(switchboard) = app.switchboard.get() { (switchboard.show()) }
+        div { @if let Some(error) = &store_error {
+            p.notice.bad { (Tone::Bad.sign()) strong { " The store is failing. " }
+                "Calls go on. Events wait, and new ones are refused. " (text(error)) }
+        } }
+        section.answers aria-label="Summary" {
+            (what_is_broken(&app, &broken))
+            @if let Ok(pipelines) = &pipelines { (what_waits(pipelines)) }
+        }
+        section aria-labelledby="upstreams" {
+            h2 #upstreams { "Upstreams" }
+            div.cards { @for (index, (upstream, breaker)) in app.board.upstreams().iter().zip(&breakers).enumerate() {
+                (upstream_card(&app, index, upstream, breaker))
+            } }
+        }
+        @if app.board.agents().next().is_some() {
+            section aria-labelledby="agents" {
+                h2 #agents { "Agents" }
+                div.card.agents { @for agent in app.board.agents() { (agent_row(agent)) } }
+            }
+        }
+        @if let Ok(pipelines) = &pipelines {
+            section aria-labelledby="pipelines" {
+                h2 #pipelines { "Pipelines" }
+                @for pipeline in pipelines { (pipeline_card(&app, pipeline)) }
+                @if pipelines.is_empty() {
+                    (empty("No pipelines", html! { "Add one under " code { "pipelines" } " in the config, and work that you hand the board will wait out an outage." }))
+                }
+            }
+        }
+    };
+    let title = if broken.is_empty() {
+        "Board".into()
+    } else {
+        format!("{} not closed", counted(broken.len() as u64, "breaker"))
+    };
+    Page::new(&app, Tab::Board, title, main).fresh_every(1000)
+}
+
+fn answer(tone: Tone, headline: &str, detail: Markup) -> Markup {
+    html! { div.card.answer.(tone.class()) { h2 { (tone.sign()) (headline) } p { (detail) } } }
+}
+
+fn what_is_broken(app: &App, broken: &[&BreakerView]) -> Markup {
+    let (all, budgets) = (
+        app.board.upstreams(),
+        app.board.agents().filter(|it| it.budget().is_some_and(|it| it.is_exceeded)),
+    );
+    let spent: Vec<_> = budgets.map(|agent| text(agent.name())).collect();
+    let named = broken.iter().take(MOST_NAMED).filter_map(|it| {
+        Some((all.iter().position(|upstream| upstream.name() == it.upstream)?, text(&it.upstream)))
+    });
+    let boards = app.fleet.as_ref().and(app.membership.boards().ok());
+    let detail = html! {
+        @for (place, (index, name)) in named.enumerate() { @if place > 0 { ", " } a href={ "#upstream-" (index) } { (name) } }
+        @if broken.len() > MOST_NAMED { " and more" }
+        @if broken.is_empty() { "Every breaker is closed." } @else { ". Calls there fail at once, or fall back." }
+        @if !spent.is_empty() { " " a href="/console/spend" { "Out of budget: " (spent.join(", ")) } "." }
+        @if let Some(boards) = boards { " The fleet has " (counted(boards as u64, "board")) "." }
+    };
+    match (broken.len(), all.len()) {
+        (0, _) if !spent.is_empty() => answer(Tone::Waiting, "A budget is spent", detail),
+        (0, _) => answer(Tone::Good, "No upstream is down", detail),
+        (1, all) => {
+            answer(Tone::Bad, &format!("1 of {} is down", counted(all as u64, "upstream")), detail)
+        }
+        (down, all) => answer(Tone::Bad, &format!("{down} of {all} upstreams are down"), detail),
+    }
+}
+
+fn what_waits(pipelines: &[Overview]) -> Markup {
+    let total = |state: Shown| -> u64 {
+        pipelines.iter().flat_map(|it| &it.stages).map(|it| it.events[state as usize]).sum()
+    };
+    let (parked, dead, moving) =
+        (total(Shown::Parked), total(Shown::Dead), total(Shown::Queued) + total(Shown::Running));
+    let when = if pipelines.iter().any(|it| it.paused) {
+        "once nothing is paused or down"
+    } else {
+        "by themselves"
+    };
+    html! {
+        @if parked > 0 {
+            (answer(Tone::Waiting, &format!("{} parked", counted(parked, "event")), html! { "They are stored, and go on " (when) "." }))
+        } @else {
+            (answer(Tone::Good, "No event is parked", html! { (number(moving)) " on the way, and " (number(total(Shown::Done))) " done." }))
+        }
+        @if dead > 0 {
+            (answer(Tone::Bad, &counted(dead, "dead letter"), html! { "Kept until someone acts. " a href="/console/dead-letters" { "Look at them" } }))
+        } @else {
+            (answer(Tone::Good, "No dead letters", html! { "Nothing waits for a person." }))
+        }
+    }
+}
+
+fn upstream_card(app: &App, index: usize, upstream: &Upstream, it: &BreakerView) -> Markup {
+    let (tone, name, steps) = (Tone::of_breaker(&it.state), &it.upstream, app.traffic.of(upstream));
+    let (attempts, failures) =
+        steps.iter().fold((0, 0), |sum, step| (sum.0 + step.0, sum.1 + step.1));
+    let bar = |&(all, failed): &(u64, u64)| Bar {
+        value: all as f64,
+        failed: failed as f64,
+        title: format!("{all}, of which {failed} failed"),
+    };
+    let summary = format!(
+        "{} in {}, {} failed",
+        counted(attempts, "attempt"),
+        length((STEP * STEPS as u32).as_millis() as i64),
+        number(failures)
+    );
+    let kind = match (upstream.plan.api, &upstream.plan.model) {
+        (Api::Model(_), Some(model)) => format!("Model {model}"),
+        (Api::Model(_), None) => "Model".into(),
+        (Api::Http, _) => "Service".into(),
+        (Api::None, _) => "Permits only".into(),
+    };
+    let last_error = it
+        .last_error
+        .as_ref()
+        .zip(it.last_error_seconds_ago)
+        .filter(|(_, age)| tone != Tone::Good || *age < RECENT_SECONDS);
+    html! {
+        article.card.upstream.(tone.class()) id={ "upstream-" (index) } aria-label=(text(name)) {
+            header { h3 { (text(name)) } (tone.badge(&it.state)) }
+            p.soft { (text(&kind)) " · " (it.in_flight) " running" @if it.waiting > 0 { ", " (it.waiting) " waiting" } }
+            (bars(&summary, &steps.iter().map(bar).collect::<Vec<_>>(), None, true))
+            p.soft.small { (summary) }
+            dl.facts {
+                @if let Some((why, seconds)) = it.why.as_ref().zip(it.not_closed_for_seconds) {
+                    dt { "Why" } dd { (why) "; down for " (whole_seconds(seconds)) }
+                    dt { "Next probe" } dd { @match (it.next_probe_in_seconds, &*it.state) {
+                        (Some(seconds), _) => { "in " (whole_seconds(seconds)) }
+                        (_, "half_open") => { "with the next call" }
+                        _ => { "none, until a person closes it" }
+                    } }
+                }
+                @if let Some(seconds) = it.throttled_for_seconds { dt { "Rate limit" } dd { "calls keep off for " (whole_seconds(seconds)) } }
+                @if let Some((error, age)) = last_error { dt { "Last error" } dd { (text(error)) ", " (whole_seconds(age)) " ago" } }
+            }
+            footer {
+                span { @if it.state != "closed" || it.throttled_for_seconds.is_some() { (press("close", name, "Close", Some("Close the breaker of"))) } }
+                span { @if it.state != "forced_open" { (press("open", name, "Force open", Some("Force open the breaker of"))) } }
+            }
+        }
+    }
+}
+
+fn agent_row(agent: &Agent) -> Markup {
+    let resorts = [
+        (agent.plan.cache.is_some(), "cache"),
+        (agent.plan.fixed.is_some(), "static"),
+        (agent.plan.queue, "queue"),
+    ];
+    html! {
+        div.agent {
+            h3 { (text(agent.name())) }
+            ol.chain {
+                @for upstream in &agent.upstreams {
+                    @let state = upstream.breaker().state().as_str();
+                    @let tone = Tone::of_breaker(state);
+                    li { span.badge.(tone.class()) { (tone.sign()) (text(upstream.name())) span.unseen[tone == Tone::Good] { ": " (state.replace('_', " ")) } } }
+                }
+                @for (_, resort) in resorts.iter().filter(|it| it.0) { li { span.badge.plain { "last resort: " (resort) } } }
+            }
+        }
+    }
+}
+
+fn pipeline_card(app: &App, pipeline: &Overview) -> Markup {
+    let name = &pipeline.name;
+    html! {
+        article.card.pipeline aria-label=(text(name)) {
+            header {
+                h3 { (text(name)) }
+                span { @if pipeline.paused { (Tone::Waiting.badge("paused")) } }
+                span.soft.grow { @if !pipeline.oldest.is_zero() { "Oldest unfinished: " (whole_seconds(pipeline.oldest.as_secs_f64())) } }
+                @if !app.pipelines.has(name) { span.soft { "No longer in the config" } }
+                @else if pipeline.paused { (press("resume", name, "Resume", Some("Resume"))) }
+                @else { (press("pause", name, "Pause", Some("Pause"))) }
+            }
+            ol.chain.stages { @for stage in &pipeline.stages { li { (stage_box(name, stage)) } } }
+            @for (topic, why) in pipeline.topics.iter().filter_map(|(topic, why)| Some((topic, why.as_ref()?))) {
+                p.notice.bad { (Tone::Bad.sign()) " " code { (topic) } " waits: " (text(why)) }
+            }
+        }
+    }
+}
+
+fn stage_box(pipeline: &str, stage: &StageOverview) -> Markup {
+    let count = |state: Shown| stage.events[state as usize];
+    let tone = if count(Shown::Parked) > 0 { Tone::Waiting } else { Tone::Plain };
+    let of = |state| Query {
+        pipeline: Some(pipeline.into()),
+        stage: Some(stage.name.clone()),
+        state: Some(state),
+        ..Query::default()
+    };
+    html! {
+        div.stage.(tone.class()) {
+            h4 { (text(&stage.name)) @if let Some(agent) = stage.agent.as_ref().filter(|it| **it != stage.name) { span.soft { " · " (text(agent)) } } }
+            dl.counts { @for state in [Shown::Queued, Shown::Running, Shown::Parked, Shown::Dead, Shown::Done] {
+                div.(if count(state) == 0 { "none" } else { Tone::of_event(state.as_str()).class() }) {
+                    dt { (state.as_str()) }
+                    dd { @if count(state) == 0 { "0" } @else { a href=(link("/console/events", &of(state), &[])) { (number(count(state))) } } }
+                }
+            } }
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Dead letters by cause, one group's, and the count to see before a group is changed.
+
+use super::{
+    Shared, Shown,
+    frame::{Page, Tab},
+    parts::{Tone, counted, empty, event_table, link, number, take_parameter, text},
+};
+use crate::admin::{FILTER, PAGE, Parameters};
+use axum::extract::{Path, RawQuery, State};
+use fuseboard_engine::{
+    Code,
+    pipeline::{Most, Query},
+};
+use fuseboard_store::Group;
+use maud::{Markup, html};
+
+const HERE: &str = "/console/dead-letters";
+const MOST_GROUPS: usize = 50;
+const ROWS: usize = 50;
+
+pub async fn groups(State(app): Shared, RawQuery(mut query): RawQuery) -> Shown {
+    let mut told = |verb| Some((verb, take_parameter(&mut query, verb)?.parse::<u64>().ok()?));
+    let done = told("replayed").or(told("discarded"));
+    let query = Parameters::of_dead(&app, query, &[FILTER]).await?.query;
+    let (total, groups) = (
+        app.pipelines.discard(query.clone(), Most::OnlyCount).await?,
+        app.pipelines.groups(query.clone()).await?,
+    );
+    let unlisted =
+        total.saturating_sub(groups.iter().take(MOST_GROUPS).map(|group| group.events).sum());
+    let main = html! {
+        header.heading {
+            div { h1 { "Dead letters" } @if total > 0 { p.soft { (number(total)) " in all, kept until someone acts. Each group has one cause." } } }
+            @if groups.len() > 1 { (group_buttons(&query, " all")) }
+        }
+        @if let Some((verb, count)) = done { p.notice.good role="status" { (Tone::Good.sign()) " " (counted(count, "dead letter")) " " (verb) "." } }
+        @for Group { queue, reason, error, events } in groups.into_iter().take(MOST_GROUPS) {
+            @let group = Query { pipeline: Some(queue.pipeline), stage: Some(queue.stage), reason, error: Some(error.unwrap_or_default()), ..query.clone() };
+            article.card.group {
+                a.count href=(to("group", &group, &[])) aria-label={ "Open these " (number(events)) } { (number(events)) }
+                div.grow { (cause(&group)) }
+                div.buttons { a.button href=(to("group", &group, &[])) { "Open" } (group_buttons(&group, "")) }
+            }
+        }
+        @if unlisted > 0 { p.soft { (number(unlisted)) " more are in smaller groups. " a href=(to("group", &query, &[])) { "List them all" } } }
+        @if total == 0 {
+            (empty("No dead letters", html! { "An event lands here when its payload is at fault, or its attempts are used up. An outage alone only parks it." }))
+        }
+    };
+    Ok(Page::new(&app, Tab::DeadLetters, "Dead letters", main))
+}
+
+pub async fn group(State(app): Shared, RawQuery(query): RawQuery) -> Shown {
+    let Parameters { query, after, .. } = Parameters::of_dead(&app, query, &[FILTER, PAGE]).await?;
+    let (total, page) = (
+        app.pipelines.discard(query.clone(), Most::OnlyCount).await?,
+        app.pipelines.list(query.clone(), after, ROWS).await?,
+    );
+    let main = html! {
+        header.heading { h1 { (counted(total, "dead letter")) } @if total > 0 { (group_buttons(&query, " all")) } }
+        div.card { (cause(&query)) }
+        @if page.items.is_empty() {
+            (empty("None is left", html! { a href=(HERE) { "Back to the dead letters" } }))
+        } @else {
+            (event_table(&page.items, page.next.map(|next| to("group", &query, &[("after", &next)]))))
+        }
+    };
+    Ok(Page::new(&app, Tab::DeadLetters, "Dead letters", main))
+}
+
+pub async fn confirm(
+    State(app): Shared,
+    Path(verb): Path<String>,
+    RawQuery(query): RawQuery,
+) -> Shown {
+    let query = Parameters::of_dead(&app, query, &[FILTER]).await?.query;
+    let (word, count, effect) = match &*verb {
+        "replay" => (
+            "Replay",
+            app.pipelines.replay(query.clone(), Most::OnlyCount).await?,
+            "Each starts again at the stage that failed, behind fresh work.",
+        ),
+        "discard" => (
+            "Discard",
+            app.pipelines.discard(query.clone(), Most::OnlyCount).await?,
+            "Their payloads are deleted. This cannot be undone.",
+        ),
+        _ => return Err(Code::NotFound.with("there is no such page").into()),
+    };
+    let in_doubt = Query { reason: Some("in_doubt".into()), ..query.clone() };
+    let may_repeat = verb == "replay" && query.reason.as_ref().is_none_or(|it| it == "in_doubt");
+    let doubtful =
+        if may_repeat { app.pipelines.replay(in_doubt, Most::OnlyCount).await? } else { 0 };
+    let question = format!("{word} {}", counted(count, "dead letter"));
+    let main = html! {
+        form.card.confirm method="post" action=(to(&verb, &query, &[("seen", &count.to_string())])) {
+            h1 { (question) "?" }
+            (cause(&query))
+            p { @if count > 0 { (effect) } @else { "None is left, or their stage is no longer in the config." } }
+            @if doubtful > 0 { p.notice.waiting { (number(doubtful)) " may already have reached an upstream that is not idempotent, and would reach it again." } }
+            div.buttons {
+                @if count > 0 { button.(if verb == "discard" { "danger" } else { "main" }) { (question) } }
+                a.button href=(HERE) { "Cancel" }
+            }
+        }
+    };
+    Ok(Page::new(&app, Tab::DeadLetters, question, main))
+}
+
+fn to(page: &str, query: &Query, more: &[(&str, &str)]) -> String {
+    link(&format!("{HERE}/{page}"), &Query { state: None, ..query.clone() }, more)
+}
+
+fn group_buttons(query: &Query, which: &str) -> Markup {
+    html! { div.buttons {
+        a.button href=(to("replay", query, &[])) { "Replay" (which) "…" }
+        a.button href=(to("discard", query, &[])) { "Discard" (which) "…" }
+    } }
+}
+
+fn cause(query: &Query) -> Markup {
+    html! {
+        p.cause {
+            @if let Some(reason) = &query.reason { (Tone::Bad.badge(reason)) " " }
+            strong { (text(query.pipeline.as_deref().unwrap_or("Every pipeline"))) }
+            @if let Some(stage) = &query.stage { " at " strong { (text(stage)) } }
+            @for (name, value) in &query.meta { " · " (text(name)) "=" (text(value)) }
+        }
+        @if let Some(error) = query.error.as_ref().filter(|it| !it.is_empty()) { pre.error { (text(error)) } }
+    }
+}

@@ -1,0 +1,83 @@
+//! One event: how it stands, its waterfall, and for a dead letter the input to mend.
+
+use super::{
+    Shared, Shown,
+    frame::{Page, Tab},
+    parts::{Tone, event_link, moment, text},
+    payload, waterfall,
+};
+use crate::cli::output::dollars;
+use axum::extract::{Path, State};
+use fuseboard_engine::pipeline::View;
+use fuseboard_store::Body;
+use maud::{Markup, html};
+use std::time::Duration;
+
+pub async fn show(State(app): Shared, Path(id): Path<String>) -> Shown {
+    let event = app.pipelines.event(&id, Duration::ZERO).await?;
+    let (input, result) =
+        (app.pipelines.input(&id).await.ok(), app.pipelines.result(&id).await.ok());
+    let is_unfinished = ["queued", "running", "parked"].contains(&&*event.state);
+    let main = html! {
+        header.heading {
+            div { h1 { "Event " (Tone::of_event(&event.state).badge(&event.state)) } p.soft.id { (event.id) } }
+        }
+        (facts(&event))
+        div {
+            @if let Some(note) = &event.note { section.card { h2 { "Triage's note" } p.prose { (text(note)) } } }
+            @if let Some(error) = &event.error { section.card { h2 { "Error" } pre.error { (text(error)) } } }
+            @if let Some(input) = &input { (editor(&event, input)) }
+        }
+        section.card aria-labelledby="waterfall" { h2 #waterfall { "Waterfall" } (waterfall::show(&event, app.board.clock.now())) }
+        @if let Some(result) = &result {
+            section.card {
+                h2 { "Result" }
+                (payload::about(&event.id, "result", result))
+                @if let Some(shown) = payload::readable(result) { pre { "\n" (text(shown)) } }
+            }
+        }
+    };
+    let tab = if input.is_some() { Tab::DeadLetters } else { Tab::Events };
+    Ok(Page::new(&app, tab, format!("Event {}", event.state), main)
+        .fresh_every(is_unfinished.then_some(1000)))
+}
+
+fn facts(event: &View) -> Markup {
+    let cost = event.cost_usd.map_or("not known".into(), dollars);
+    html! {
+        dl.card.facts.wide {
+            div { dt { "Pipeline" } dd { (text(&event.pipeline)) } }
+            div { dt { "Stage" } dd { (text(&event.stage)) } }
+            @if let Some(reason) = &event.reason { div { dt { "Reason" } dd { (reason.replace('_', " ")) } } }
+            div { dt { "Cost" } dd { (cost) @if let Some(caveat) = &event.cost_is { " (" (caveat) ")" } } }
+            @if let Some(at) = event.history.first().and_then(|it| it["at"].as_str()) { div { dt { "Accepted" } dd { (moment(at)) } } }
+            @if let Some(trace) = &event.trace_id { div { dt { "Trace" } dd.id { (trace) } } }
+            @for (name, value) in &event.meta { div { dt { (text(name)) } dd { (text(value)) } } }
+        }
+    }
+}
+
+fn editor(event: &View, input: &Body) -> Markup {
+    let here = event_link(&event.id);
+    html! {
+        section.card {
+            h2 { label for="input" { "Input" } }
+            (payload::about(&event.id, "input", input))
+            @if event.reason.as_deref() == Some("in_doubt") {
+                p.notice.waiting { "It may already have reached an upstream that is not idempotent. Check there before you replay it." }
+            }
+            form #replay method="post" action={ (here) "/replay" } {
+                // A parser drops a line break that comes first, so the text's own must not.
+                @if let Some(shown) = payload::readable(input) { textarea #input name="input" rows="8" spellcheck="false" { "\n" (shown) } }
+            }
+            div.buttons {
+                button.main form="replay" { "Replay" }
+                label.button.scripted hidden { "Replay with a file…" input.unseen type="file" data-upload={ (here) "/upload" }; }
+                details.grow {
+                    summary.button { "Discard…" }
+                    form method="post" action={ (here) "/discard" } { button.danger { "Delete its payload for good" } }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! What surrounds every page.
+
+use super::{
+    HOME,
+    parts::{Tone, text},
+};
+use crate::app::App;
+use axum::response::{Html, IntoResponse, Response};
+use fuseboard_engine::Error;
+use maud::{DOCTYPE, Markup, html};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tab {
+    Board,
+    DeadLetters,
+    Events,
+    Spend,
+    Activity,
+}
+
+const TABS: [(Tab, &str, &str); 5] = [
+    (Tab::Board, "Board", HOME),
+    (Tab::DeadLetters, "Dead letters", "/console/dead-letters"),
+    (Tab::Events, "Events", "/console/events"),
+    (Tab::Spend, "Spend", "/console/spend"),
+    (Tab::Activity, "Activity", "/console/activity"),
+];
+
+pub struct Page {
+    tab: Option<Tab>,
+    title: String,
+    main: Markup,
+    /// Milliseconds between refreshes.
+    fresh_every: Option<u32>,
+    may_sign_out: bool,
+}
+
+impl Page {
+    pub fn new(app: &App, tab: Tab, title: impl Into<String>, main: Markup) -> Self {
+        Self { tab: Some(tab), may_sign_out: app.keys.admin.is_some(), ..Self::bare(title, main) }
+    }
+
+    pub fn bare(title: impl Into<String>, main: Markup) -> Self {
+        Self { tab: None, title: title.into(), main, fresh_every: None, may_sign_out: false }
+    }
+
+    pub fn fresh_every(self, milliseconds: impl Into<Option<u32>>) -> Self {
+        Self { fresh_every: milliseconds.into(), ..self }
+    }
+}
+
+impl IntoResponse for Page {
+    fn into_response(self) -> Response {
+        let page = html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    title { (self.title) " · Fuseboard" }
+                    link rel="icon" href="/console/icon.svg";
+                    link rel="stylesheet" href="/console/console.css";
+                    script src="/console/console.js" defer {}
+                }
+                body {
+                    a.skip href="#main" { "Skip to the content" }
+                    header.top {
+                        a.brand href=(HOME) { img src="/console/icon.svg" alt="" width="26" height="26"; "Fuseboard" }
+                        @if self.tab.is_some() {
+                            nav aria-label="Pages" {
+                                @for (tab, name, path) in TABS {
+                                    a href=(path) aria-current=[(self.tab == Some(tab)).then_some("page")] { (name) }
+                                }
+                            }
+                        }
+                        @if self.may_sign_out {
+                            form method="post" action="/console/sign-out" { button.quiet { "Sign out" } }
+                        }
+                    }
+                    p #stale .notice.bad role="alert" hidden {}
+                    p #refused .notice.bad role="alert" hidden {}
+                    main #main data-fresh-every=[self.fresh_every] { (self.main) }
+                }
+            }
+        };
+        Html(page.into_string()).into_response()
+    }
+}
+
+pub struct Failure(Error);
+
+impl<E: Into<Error>> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self(error.into())
+    }
+}
+
+impl IntoResponse for Failure {
+    fn into_response(self) -> Response {
+        let main = html! {
+            div.empty {
+                h1 { (Tone::Bad.sign()) " That did not work" }
+                p #why { (text(&self.0.message)) }
+                p { a href=(HOME) { "Back to the board" } }
+            }
+        };
+        (self.0.code.status(), Page::bare("That did not work", main)).into_response()
+    }
+}

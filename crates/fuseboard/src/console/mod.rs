@@ -1,0 +1,88 @@
+//! The console: pages made on the server, which work without their script. The script keeps them fresh.
+
+mod activity;
+mod board;
+mod chart;
+mod controls;
+mod dead_letters;
+mod event;
+mod events;
+mod frame;
+mod parts;
+mod payload;
+mod session;
+mod spend;
+mod switchboard;
+mod traffic;
+mod waterfall;
+
+pub use switchboard::Switchboard;
+pub use traffic::Traffic;
+
+use crate::{app::App, live::Live};
+use axum::{
+    Router,
+    extract::State,
+    middleware::{from_fn_with_state, map_response},
+    response::{Redirect, Response},
+    routing::{get, post},
+};
+use frame::{Failure, Page};
+use http::{HeaderValue, header};
+use std::sync::Arc;
+
+const HOME: &str = "/console/";
+/// Nothing is loaded from elsewhere, no inline script runs, and no other page can frame it.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+    connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+type Shared = State<Arc<App>>;
+type Shown = Result<Page, Failure>;
+
+pub fn routes(live: &Live) -> Router<Live> {
+    let asset = |content_type: &'static str, text: &'static str| {
+        get(([(header::CONTENT_TYPE, content_type)], text))
+    };
+    Router::new()
+        .route("/", get(board::show))
+        .route(HOME, get(board::show))
+        .route("/console/dead-letters", get(dead_letters::groups))
+        .route("/console/dead-letters/group", get(dead_letters::group))
+        .route(
+            "/console/dead-letters/{verb}",
+            get(dead_letters::confirm).post(controls::change_group),
+        )
+        .route("/console/events", get(events::list))
+        .route("/console/events/{id}", get(event::show))
+        .route("/console/events/{id}/download/{what}", get(payload::download))
+        .route("/console/events/{id}/{verb}", post(controls::change_event))
+        .route("/console/switch", post(controls::switch))
+        .route("/console/spend", get(spend::show))
+        .route("/console/activity", get(activity::show))
+        .route_layer(from_fn_with_state(live.clone(), session::require))
+        .route("/console", get(Redirect::to(HOME)))
+        .route(session::SIGN_IN, get(Redirect::to(HOME)).post(session::sign_in))
+        .route("/console/sign-out", post(session::sign_out))
+        .route(
+            "/console/console.css",
+            asset("text/css; charset=utf-8", include_str!("console.css")),
+        )
+        .route(
+            "/console/console.js",
+            asset("text/javascript; charset=utf-8", include_str!("console.js")),
+        )
+        .route("/console/icon.svg", asset("image/svg+xml", include_str!("icon.svg")))
+        .route_layer(map_response(guarded))
+}
+
+async fn guarded(mut response: Response) -> Response {
+    for (name, value) in [
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::REFERRER_POLICY, "same-origin"),
+        (header::CACHE_CONTROL, "no-store"),
+    ] {
+        response.headers_mut().entry(name).or_insert(HeaderValue::from_static(value));
+    }
+    response
+}

@@ -1,0 +1,128 @@
+//! An event's history as rows in time: its attempts, and the waits between them.
+
+use super::parts::{Tone, event_link, length, text};
+use crate::cli::output::dollars;
+use fuseboard_engine::pipeline::View;
+use fuseboard_store::Millis;
+use jiff::Timestamp;
+use maud::{Markup, html};
+use serde_json::{Map, Value};
+
+/// A shorter gap is the board's own work.
+const SHORTEST_WAIT: Millis = 5;
+const WIDTH: f64 = 1000.0;
+
+#[derive(PartialEq)]
+enum Kind {
+    Wait,
+    /// The time as a dead letter, which can be days and would dwarf the rest.
+    Dead,
+    Work,
+    Mark,
+}
+
+struct Row {
+    kind: Kind,
+    tone: Tone,
+    stage: String,
+    what: String,
+    detail: String,
+    times: (Millis, Millis),
+    cost: Option<f64>,
+    /// The number of the input that a replay replaced.
+    replaced: Option<u64>,
+}
+
+pub fn show(event: &View, now: Millis) -> Markup {
+    let rows = rows(event, now);
+    let place = scale(&rows);
+    html! {
+        ol.waterfall { @for row in &rows {
+            @let (from, to) = (place(row.times.0), place(row.times.1));
+            @let width = (to - from).max(if row.kind == Kind::Mark { 3.0 } else { 4.0 });
+            li.(row.tone.class()).idle[matches!(row.kind, Kind::Wait | Kind::Dead)] {
+                span.stage-name { (text(&row.stage)) }
+                span.what { @if matches!(row.kind, Kind::Work | Kind::Mark) { (row.tone.sign()) " " } (text(&row.what)) }
+                svg viewBox={ "0 0 " (WIDTH) " 10" } preserveAspectRatio="none" aria-hidden="true" {
+                    rect x=(format!("{:.1}", from.min(WIDTH - width))) width=(format!("{width:.1}")) height="10" {}
+                }
+                span.took { @if row.kind != Kind::Mark { (length(row.times.1 - row.times.0)) } }
+                span.cost { @if let Some(cost) = row.cost { (dollars(cost)) } }
+                @if !row.detail.is_empty() { span.detail { (text(&row.detail)) } }
+                @if let Some(number) = row.replaced { a.detail href={ (event_link(&event.id)) "/download/" (number) } download { "The input before the edit" } }
+            }
+        } }
+        @if rows.iter().any(|row| row.kind == Kind::Dead) { p.soft.small { "Time as a dead letter is not drawn to scale." } }
+    }
+}
+
+fn rows(event: &View, now: Millis) -> Vec<Row> {
+    let (mut rows, mut clock, mut is_dead) = (Vec::<Row>::new(), None, false);
+    let gap = |stage: &str, what: &str, is_dead, times| {
+        let (kind, what) = if is_dead { (Kind::Dead, "a dead letter") } else { (Kind::Wait, what) };
+        let (stage, what, detail) = (stage.into(), what.into(), String::new());
+        Row { kind, tone: Tone::Plain, stage, what, detail, times, cost: None, replaced: None }
+    };
+    for row in event.history.iter().filter_map(row_of) {
+        if let Some(since) = clock.filter(|since| row.times.0 - since >= SHORTEST_WAIT) {
+            rows.push(gap(&row.stage, "waited", is_dead, (since, row.times.0)));
+        }
+        clock = clock.max(Some(row.times.1));
+        is_dead = (is_dead || row.what.starts_with("died")) && !row.what.starts_with("replayed");
+        rows.push(row);
+    }
+    if let Some(since) = clock.filter(|_| !["done", "discarded"].contains(&&*event.state)) {
+        rows.push(gap(&event.stage, &event.state, is_dead, (since, now.max(since))));
+    }
+    rows
+}
+
+fn row_of(entry: &Map<String, Value>) -> Option<Row> {
+    let word = |name| entry.get(name).and_then(Value::as_str).unwrap_or_default();
+    let at = word("at").parse::<Timestamp>().ok()?.as_millisecond();
+    let (kind, tone, what, detail) = match word("kind") {
+        "attempt" => {
+            let tone = if word("verdict") == "success" { Tone::Good } else { Tone::Bad };
+            (Kind::Work, tone, format!("{}: {}", word("upstream"), word("verdict")), word("error"))
+        }
+        "triaged" => (Kind::Work, Tone::Plain, format!("triage: {}", word("action")), word("note")),
+        "dead" => {
+            (Kind::Mark, Tone::Bad, format!("died: {}", word("reason").replace('_', " ")), "")
+        }
+        "replayed" => (
+            Kind::Mark,
+            Tone::Plain,
+            format!("replayed by {}", word("by").replace("person", "a person")),
+            "",
+        ),
+        "interrupted" => (Kind::Mark, Tone::Bad, "interrupted by a crash".into(), ""),
+        "done" => (Kind::Mark, Tone::Good, "done".into(), ""),
+        other => (Kind::Mark, Tone::Plain, other.into(), ""),
+    };
+    Some(Row {
+        kind,
+        tone,
+        stage: word("stage").into(),
+        what,
+        detail: detail.into(),
+        times: (at, at + entry.get("ms").and_then(Value::as_i64).unwrap_or(0)),
+        cost: entry.get("cost_usd").and_then(Value::as_f64),
+        replaced: entry.get("replaced").and_then(Value::as_u64),
+    })
+}
+
+/// From a time to its place across the page. Each spell as a dead letter takes a fifth of the rest at most.
+fn scale(rows: &[Row]) -> impl Fn(Millis) -> f64 {
+    let dead: Vec<_> =
+        rows.iter().filter(|row| row.kind == Kind::Dead).map(|row| row.times).collect();
+    let start = rows.iter().map(|row| row.times.0).min().unwrap_or(0);
+    let end = rows.iter().map(|row| row.times.1).max().unwrap_or(0);
+    let longest =
+        ((end - start - dead.iter().map(|(from, to)| to - from).sum::<Millis>()) / 5).max(1);
+    let drawn = move |at: Millis| {
+        at - start
+            - dead.iter().map(|&(from, to)| (at.min(to) - from - longest).max(0)).sum::<Millis>()
+    };
+    let whole = drawn(end).max(1);
+    move |at| drawn(at) as f64 / whole as f64 * WIDTH
+}
