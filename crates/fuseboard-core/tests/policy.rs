@@ -205,3 +205,17 @@ async fn the_layer_judges_responses_and_retries_only_what_it_can_copy() {
     assert!(matches!(service.oneshot("GET").await, Err(Error::Refused(Refusal::CircuitOpen(_)))));
     assert_eq!(*seen.lock().unwrap(), ["GET", "GET", "GET", "GET", "POST"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_rebuilt_policy_keeps_the_streak_and_the_slots_and_takes_the_new_rule() {
+    let opens_at =
+        |failures| Policy::builder().breaker(breaker::Config::new().consecutive_failures(failures));
+    let old = opens_at(9).build().unwrap();
+    old.attempts().admit().await.unwrap().settle(&Verdict::Failed.into());
+    let in_flight = old.attempts().admit().await.unwrap();
+    assert!(opens_at(0).rebuild(&old).is_err());
+    let new = opens_at(2).rebuild(&old).unwrap();
+    assert_eq!(new.in_flight(), 1);
+    in_flight.settle(&Verdict::Failed.into());
+    assert_eq!(new.breaker().state(), breaker::State::Open);
+}

@@ -73,7 +73,7 @@ fn text<'a>(headers: &'a HeaderMap, name: &HeaderName) -> Option<&'a str> {
     headers.get(name).map(|value| value.to_str().unwrap_or("?"))
 }
 
-/// An address, or a name that no other site can have.
+/// An address, or a name that no site on the internet can have.
 fn is_local(host: &str) -> bool {
     let name = match host.strip_prefix('[') {
         Some(rest) => rest.split(']').next(),
@@ -81,5 +81,6 @@ fn is_local(host: &str) -> bool {
     };
     let name = name.unwrap_or_default();
     name.parse::<IpAddr>().is_ok()
+        || !name.contains('.')
         || name.rsplit('.').next().is_some_and(|last| last.eq_ignore_ascii_case("localhost"))
 }

@@ -4,6 +4,7 @@ mod alerts;
 mod budgets;
 mod calls;
 mod healing;
+mod hedging;
 mod last_resorts;
 mod line;
 mod models;
@@ -13,6 +14,7 @@ mod prompts;
 mod store;
 mod streams;
 mod traces;
+mod triage;
 
 use crate::{
     Board, Body, Call, Clock, Payload, Source,

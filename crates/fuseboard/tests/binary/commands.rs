@@ -102,7 +102,7 @@ fn sigterm_finishes_the_calls_in_flight_and_exits_0() {
         let call = scope.spawn(|| board.get("/agents/a").text());
         eventually(|| service.requests().len() == 1);
         board.signal("HUP");
-        eventually(|| board.log().contains("takes a restart"));
+        eventually(|| board.log().contains("reload"));
         board.signal("TERM");
         eventually(|| {
             board.ask_admin("GET /readyz", &[]).status() == 503
@@ -136,4 +136,41 @@ fn the_demo_counts_what_the_board_saved() {
         "{said}"
     );
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+}
+
+#[test]
+fn each_action_of_a_person_is_on_record_across_a_restart() {
+    let service = Service::echoing();
+    let config = Board::config(&[&service], "", "");
+    let board = Board::start(&config);
+    let id = board.event(&[], b"bad");
+    board.ended(&id);
+    for line in [
+        "breaker open a",
+        "breaker open typo",
+        "dlq discard --reason rejected --dry-run",
+        "dlq discard --reason rejected",
+    ] {
+        run(fuseboard(board.folder.path()).env("USER", "zoe").args(line.split(' ')));
+    }
+    let board = board.restart(&config);
+    let said = board.command("actions").1;
+    let rows: Vec<_> = said
+        .lines()
+        .skip(1)
+        .map(|row| row.split_whitespace().skip(1).collect::<Vec<_>>().join(" "))
+        .collect();
+    assert_eq!(
+        rows,
+        ["zoe api discard state=dead, reason=rejected 1 event", "zoe api open a done"]
+    );
+}
+
+#[test]
+fn bash_completes_commands_with_the_script() {
+    let folder = tempfile::tempdir().unwrap();
+    let script = run(fuseboard(folder.path()).args(["completions", "bash"])).1;
+    let asking = "COMP_WORDS=(fuseboard dr); COMP_CWORD=1; _fuseboard fuseboard dr fuseboard; echo ${COMPREPLY[@]}";
+    std::fs::write(folder.path().join("ask"), script + asking).unwrap();
+    assert_eq!(run(std::process::Command::new("bash").arg(folder.path().join("ask"))).1, "drill\n");
 }

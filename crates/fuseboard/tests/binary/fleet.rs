@@ -13,9 +13,6 @@ use std::{
     time::Duration,
 };
 
-const PRICED: &str = r#"{"choices":[{"message":{"role":"assistant","content":"hi"},"finish_reason":"stop"}],
-    "usage":{"prompt_tokens":0,"completion_tokens":100}}"#;
-
 fn on(redis: &str, yaml: &str) -> Board {
     Board::start(&format!("store: {redis}\n{yaml}"))
 }
@@ -217,6 +214,8 @@ fn without_redis_calls_go_on_money_stops_and_everything_rejoins() {
     eventually(|| {
         during.ask_admin("GET /api/spend", &[]).json()[0]["calls"] == model.requests().len()
     });
+    redis.ask::<()>("FLUSHALL");
+    eventually(|| before.log().contains("come back empty"));
 }
 
 #[test]

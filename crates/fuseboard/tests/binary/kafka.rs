@@ -242,6 +242,23 @@ fn offsets_wait_for_the_store_and_results_wait_for_the_broker() {
 }
 
 #[test]
+fn a_reload_starts_and_stops_reading() {
+    let (kafka, service) = (Kafka::start(), Service::echoing());
+    let (with, without) = (kafka.config(&service, ""), Board::config(&[&service], "", ""));
+    let board = Board::start(&without);
+    kafka.send(["first:fine".into()].into_iter());
+    for _ in 0..2 {
+        assert_eq!(board.reload(&with).status(), 200);
+    }
+    kafka.record("out", json!("first"));
+    board.reload(&without);
+    eventually(|| kafka.committed() == 1);
+    kafka.send(["second:fine".into()].into_iter());
+    thread::sleep(Duration::from_secs(2));
+    assert_eq!(service.requests().len(), 1);
+}
+
+#[test]
 fn a_batch_that_the_broker_refuses_is_not_held_against_its_records() {
     let (kafka, service) = (Kafka::start(), Service::echoing());
     let board = Board::start(&kafka.config(&service, ""));

@@ -66,3 +66,15 @@ fn in_a_fleet_a_report_may_go_to_any_board() {
     assert_eq!(report(&other, &id, failed).status(), 200);
     eventually(|| other.breaker(0)["state"] == "open" && lender.breaker(0)["in_flight"] == 0);
 }
+
+#[test]
+fn a_permit_that_runs_out_while_redis_is_down_is_not_held_against_its_upstream() {
+    let mut redis = RedisServer::default();
+    let keys = "timeout: 200ms, breaker: {consecutive_failures: 1}";
+    let board = Board::start(&format!("store: {}\n{}", redis.url(), config(keys)));
+    redis.kill();
+    eventually(|| board.log().contains("cut off"));
+    lend(&board);
+    eventually(|| board.breaker(0)["in_flight"] == 0);
+    assert_eq!(board.breaker(0)["state"], "closed");
+}

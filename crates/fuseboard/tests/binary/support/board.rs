@@ -105,10 +105,19 @@ impl Board {
             .skip(1)
             .map(|rest| rest.split([',', '\n']).next().unwrap().to_owned());
         (board.calls, board.admin) = (addresses.next().unwrap(), addresses.next().unwrap());
-        // So that commands find the board as they would a user's.
-        fs::write(config, format!("listen: {}\nadmin: {}\n{yaml}", board.calls, board.admin))
-            .unwrap();
+        board.write_config(yaml);
         board
+    }
+
+    /// With its ports, so that commands find the board as they would a user's.
+    pub fn write_config(&self, yaml: &str) {
+        let text = format!("listen: {}\nadmin: {}\n{yaml}", self.calls, self.admin);
+        fs::write(self.folder.path().join("fuseboard.yaml"), text).unwrap();
+    }
+
+    pub fn reload(&self, yaml: &str) -> Answer {
+        self.write_config(yaml);
+        self.ask_admin("POST /api/reload", &[])
     }
 
     pub fn log(&self) -> String {

@@ -23,3 +23,7 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
 
 pub const COMPLETION: &str =
     r#"{"choices":[{"message":{"role":"assistant","content":"hi"},"finish_reason":"stop"}]}"#;
+
+/// 100 tokens of output.
+pub const PRICED: &str = r#"{"choices":[{"message":{"role":"assistant","content":"hi"},"finish_reason":"stop"}],
+    "usage":{"prompt_tokens":0,"completion_tokens":100}}"#;

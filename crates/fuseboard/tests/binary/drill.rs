@@ -1,0 +1,105 @@
+//! `fuseboard drill`. How fast a refusal is depends on the machine, so no test asks that it pass.
+
+use crate::support::*;
+use serde_json::Value;
+use std::{fs, path::Path, thread};
+
+/// The names of the checks missed, and what to change.
+fn drill(folder: &Path, line: &str) -> (String, String) {
+    let output =
+        fuseboard(folder).args(["drill", "--json"]).args(line.split(' ')).output().unwrap();
+    let report: Value =
+        serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+    assert_eq!(output.status.code(), Some((report["passed"] == false).into()));
+    let checks = report["checks"].as_array().unwrap();
+    assert!(
+        checks.len() >= 5 && checks[1]["figure"].as_str().unwrap().contains("median"),
+        "{report}"
+    );
+    let missed = checks.iter().filter(|it| it["passed"] == false && it["name"] != "fails_fast");
+    let said =
+        |field| missed.clone().map(|it| it[field].as_str().unwrap()).collect::<Vec<_>>().join(" ");
+    (said("name"), said("change"))
+}
+
+#[test]
+fn it_passes_a_sound_config_and_names_the_key_for_each_miss() {
+    let (sound, fallback) = ("timeout: 200ms, breaker: {open_for: 2s}", "fallback: {static: {}}");
+    let cases = [
+        (sound, fallback, "--fault hang", "", ""),
+        (sound, "fallback: {queue: true}", "--fault refuse", "", ""),
+        (sound, "fallback: {cache: 1h}", "--fault error", "", ""),
+        (sound, "", "--fault hang", "covered", "`agents.a.fallback`"),
+        ("timeout: 5s", fallback, "--fault hang", "opens", "Lower `upstreams.u.timeout`"),
+        ("breaker: off", fallback, "--fault error", "opens", "`upstreams.u.breaker` is `off`"),
+        (
+            "breaker: {consecutive_failures: 500}",
+            fallback,
+            "--fault error",
+            "opens",
+            "consecutive_failures",
+        ),
+        // The minute of successes before the outage holds the rate down.
+        (
+            "breaker: {failure_rate: 50%, window: 1m}",
+            fallback,
+            "--fault error",
+            "opens",
+            "`window`",
+        ),
+        ("verdicts: {503: rejected}", fallback, "--fault error", "opens", "`upstreams.u.verdicts`"),
+    ];
+    thread::scope(|scope| {
+        for (keys, agent_keys, fault, missed, advice) in cases {
+            scope.spawn(move || {
+                let (real, folder) = (Service::echoing(), tempfile::tempdir().unwrap());
+                let config = format!("upstreams: {{u: {{url: '{}', {keys}}}}}\nagents: {{a: {{upstreams: [u], {agent_keys}}}}}", real.url);
+                fs::write(folder.path().join("fuseboard.yaml"), config).unwrap();
+                let (names, change) = drill(folder.path(), &format!("u --rate 10 --within 4s {fault}"));
+                assert!(names == missed && change.contains(advice), "{keys} {fault}: {names}: {change}");
+                assert!(real.requests().is_empty() && !folder.path().join("fuseboard-data").exists());
+            });
+        }
+    });
+}
+
+#[test]
+fn a_board_that_runs_from_the_same_file_notices_nothing() {
+    let (redis, service, webhook) =
+        (RedisServer::default(), Service::echoing(), Service::echoing());
+    let config = Board::config(&[&service], "breaker: {open_for: 2s}", "");
+    let board = Board::start(&format!(
+        "store: {}\nalerts: {{webhook: '{}', breaker_open_for: 1ms}}\n{config}",
+        redis.url(),
+        webhook.url
+    ));
+    assert_eq!(drill(board.folder.path(), "a --fault error").0, "");
+    assert_eq!(
+        (service.requests().len(), webhook.requests().len(), board.count("done")),
+        (0, 0, 0)
+    );
+    assert!(
+        !board.log().contains("breaker") && redis.ask::<Vec<String>>("KEYS *breaker*").is_empty()
+    );
+    assert!(matches!(board.command("drill b"), (2, said) if said.contains("unknown upstream")));
+}
+
+#[test]
+fn every_upstream_of_the_files_that_ship_passes() {
+    let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    thread::scope(|scope| {
+        for (file, upstreams) in [
+            ("crates/fuseboard/src/config/starter.yaml", "parser gpt-4o local"),
+            ("deploy/fuseboard.yaml", "gpt-4o claude"),
+            ("examples/contracts/fuseboard.yaml", "parser extractor summariser"),
+            ("examples/permits/fuseboard.yaml", "orders-db"),
+            #[cfg(feature = "kafka")]
+            ("examples/content/fuseboard.yaml", "enricher first-model second-model"),
+        ] {
+            for line in upstreams.split(' ').map(|upstream| format!("{upstream} --config {file}")) {
+                let root = &root;
+                scope.spawn(move || assert_eq!(drill(root, &line), Default::default(), "{line}"));
+            }
+        }
+    });
+}

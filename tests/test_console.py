@@ -1,0 +1,214 @@
+"""The console, in Chromium."""
+
+import json
+import shutil
+import threading
+from functools import partial
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.request import Request, urlopen
+
+import pytest
+from conftest import BINARY
+from playwright.sync_api import expect, sync_playwright
+
+expect.set_options(timeout=60_000)
+MARKUP = '<img src=x onerror="document.title=1"></textarea><script>document.title=1</script>\x1b[2J'
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def page(browser):
+    """It fails the test if a script throws, or anything is asked of another host."""
+    page, faults = browser.new_context().new_page(), []
+    page.on("pageerror", faults.append)
+    page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request))
+    page.on("console", lambda message: "Content Security" in message.text and faults.append(message.text))
+    yield page
+    page.context.close()
+    assert faults == []
+
+
+@pytest.fixture
+def service():
+    """Refuses a body that holds `bad`, and quotes it. A GET is a blank page."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["content-length"]))
+            self.answer(422 if b"bad" in body else 200, body[:100] if b"bad" in body else body)
+
+        def do_GET(self):
+            server.cookies.append(self.headers["cookie"])
+            self.answer(200, b"<p>")
+
+        def answer(self, status, body):
+            self.send_response(status)
+            self.send_header("content-type", "text/html")
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, *_):
+            pass
+
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    server.cookies, server.url = [], f"http://127.0.0.1:{server.server_port}"
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    yield server
+    server.shutdown()
+
+
+@pytest.fixture
+def start(start_board, service):
+    def start(name="a", **more):
+        config = {
+            "upstreams": {name: {"url": service.url}},
+            "agents": {name: {"upstreams": [name]}},
+            "pipelines": {"p": {"stages": [name]}},
+        }
+        return start_board("\n".join(f"{key}: {json.dumps(value)}" for key, value in (config | more).items()))
+
+    return start
+
+
+def send(board, body, headers=None):
+    with urlopen(Request(f"{board.calls}/pipelines/p/events", body, headers or {})) as answer:
+        event = json.load(answer)["id"]
+    board.get(f"/events/{event}?wait=30s")
+    return event
+
+
+def button(page, name):
+    return page.get_by_role("button", name=name, exact=True)
+
+
+def test_in_the_demo_a_breaker_opens_and_a_dead_letter_is_mended(page, start_process):
+    demo = start_process(BINARY, "demo", "--console")
+    page.goto(next(line for line in demo.stdout if "console is at" in line).split()[-1])
+    button(page, "Break gpt-4o").click()
+    card = page.get_by_role("article", name="gpt-4o")
+    expect(card).to_contain_text("3 failures in a row")
+    expect(card).to_contain_text("Next probe")
+    expect(page.get_by_label("Summary")).to_contain_text("They are stored")
+    button(page, "Mend gpt-4o").click()
+    expect(card.locator(".badge")).to_have_text("closed")
+
+    page.get_by_role("link", name="Look at them").click()
+    page.get_by_role("link", name="Open", exact=True).click()
+    page.locator("a.id").first.click()
+    expect(page.locator("pre.error")).to_contain_text("the file ends too soon")
+    page.get_by_label("Input").fill("A whole document")
+    button(page, "Replay").click()
+    expect(page.get_by_role("heading", level=1)).to_contain_text("done")
+    rows = page.locator(".waterfall li:not(.idle)")
+    expect(rows).to_contain_text(["accepted", "rejected", "died", "replayed by a person", "$0.00", "done"])
+
+    page.get_by_role("link", name="Spend").click()
+    expect(page.get_by_role("article", name="summariser")).to_contain_text("of $40.00")
+    page.get_by_role("link", name="Activity").click()
+    expect(page.locator("tbody")).to_contain_text("edit and replay")
+
+
+def test_signing_in_and_pressing_by_keyboard(page, start, service):
+    board = start(admin_key="sesame")
+    page.goto(board.admin + "/console/spend")
+    for key, then in [("wrong", "not this board's admin key"), ("sesame", "Nothing to bill")]:
+        page.get_by_label("Admin key").fill(key)
+        page.keyboard.press("Enter")
+        expect(page.locator("main")).to_contain_text(then)
+    page.goto(board.admin)
+    while page.evaluate("document.activeElement.textContent") != "Pause":
+        page.keyboard.press("Tab")
+    for now_says in ["Resume", "Pause"]:
+        page.keyboard.press("Enter")
+        expect(page.locator(":focus")).to_have_text(now_says)
+    button(page, "Force open the breaker of a").click()
+    expect(page.get_by_role("article", name="a", exact=True)).to_contain_text("forced open")
+    button(page, "Close the breaker of a").click()
+    expect(page.get_by_label("Summary")).to_contain_text("No upstream is down")
+
+    assert "sesame" not in json.dumps(page.context.cookies())
+    page.goto(board.calls + "/agents/a")
+    assert service.cookies == [None]
+    page.goto(board.admin)
+    button(page, "Sign out").click()
+    expect(page.get_by_label("Admin key")).to_be_visible()
+
+
+def test_markup_stays_text_and_no_page_is_wider_than_a_phone(page, start):
+    name = MARKUP[:40]
+    board = start(name)
+    dead = send(board, f"\nbad {MARKUP}".encode(), {"fuseboard-meta-x": MARKUP[:-4] + "x" * 300})
+    done = send(board, MARKUP.encode())
+    urlopen(Request(f"{board.admin}/api/pipelines/p/pause", b"", {"fuseboard-actor": MARKUP[:-4]})).close()
+    page.set_viewport_size({"width": 340, "height": 700})
+    letters = ["dead-letters" + rest for rest in ["", "/group", "/discard?meta.x=" + name]]
+    for path in [
+        "",
+        *letters,
+        "events",
+        f"events/{done}",
+        "events?find=" + name,
+        "activity",
+        f"events/{dead}",
+    ]:
+        page.goto(f"{board.admin}/console/{path}")
+        assert page.locator("main img, main script").count() == 0, path
+        assert "\x1b" not in page.locator("main").inner_text()
+        assert page.evaluate("document.documentElement.scrollWidth") == 340, path
+    expect(page.locator("pre.error")).to_contain_text("</script>␛[2J")
+    expect(page.get_by_label("Input")).to_have_value(f"\nbad {MARKUP}")
+    button(page, "Replay").click()
+    assert board.get(f"/events/{dead}")["history"][-1]["replaced"] is None
+
+
+def test_large_and_binary_inputs_are_downloads_and_a_file_mends_them(page, start, tmp_path):
+    board = start()
+    for body in [b"bad\xff\x00", b"bad" * 100_000]:
+        event = send(board, body, {"content-type": "text/html"})
+        page.goto(f"{board.admin}/console/events/{event}")
+        expect(page.locator("textarea")).to_have_count(0)
+        with page.expect_download() as download:
+            page.get_by_role("link", name="Download").click()
+        assert download.value.path().read_bytes() == body
+    (tmp_path / "whole").write_bytes(b"whole \xff")
+    page.locator("input[type=file]").set_input_files(tmp_path / "whole")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("done")
+    with urlopen(f"{board.calls}/events/{event}/result") as result:
+        assert result.read() == b"whole \xff"
+
+
+def test_a_group_is_discarded_only_up_to_the_count_that_was_seen(page, start):
+    board = start()
+    for body in [b"bad one"] * 3 + [b"bad other"]:
+        send(board, body)
+    page.goto(f"{board.admin}/console/dead-letters")
+    page.get_by_role("link", name="Discard…").first.click()
+    late = send(board, b"bad one")
+    button(page, "Discard 3 dead letters").click()
+    expect(page.get_by_role("status")).to_contain_text("3 dead letters discarded")
+    left = board.get("/api/dead-letters")["items"]
+    assert [it["error"][-3:] for it in left] == ["her", "one"] and left[1]["id"] == late
+
+
+def test_a_page_on_another_site_drives_nothing(page, start, service):
+    board = start()
+    page.goto(service.url)
+    post = partial(page.evaluate, "url => fetch(url, {method: 'POST', mode: 'no-cors', body: 'open=a'})")
+    for url in ["/api/breakers/a/open", "/console/switch"]:
+        post(board.admin + url)
+    post(board.calls + "/pipelines/p/events")
+    page.evaluate("url => fetch(url, {mode: 'no-cors'})", board.calls + "/agents/a")
+    assert board.get("/api/actions")["items"] == board.get("/api/events")["items"] == []
+    assert board.metric("fuseboard_calls_total") == 0
+
+
+def test_a_page_says_when_it_is_no_longer_fresh(page, start):
+    board = start()
+    page.goto(board.admin)
+    board.kill()
+    expect(page.locator("#stale")).to_contain_text("has not been fresh since")
