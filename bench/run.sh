@@ -7,6 +7,7 @@ PATH=$PATH:/usr/sbin
 need_rust
 command -v nginx >/dev/null || apt_install nginx-light
 command -v wrk >/dev/null || apt_install wrk
+command -v redis-server >/dev/null || apt_install redis-server
 command -v python3 >/dev/null || apt_install python3
 cargo build --locked --release
 exec python3 "bench/$1.py" "${CARGO_TARGET_DIR:-target}/release/fuseboard" "${@:2}"

@@ -211,6 +211,7 @@ async fn a_dump_in_format_1_opens_whole() {
     std::fs::write(folder.path().join("dump.rdb"), include_bytes!("fixtures/redis-format-1.rdb"))
         .unwrap();
     let server = RedisServer::start(&format!("--appendonly no --dir {}", folder.path().display()));
+    server.ask::<()>("HDEL {fuseboard}:store pulsed woke");
     let store = &*server.open();
     let events =
         store.scan(Scan::Matching { filter: Filter::default(), after: 0 }, 9).await.unwrap();
@@ -229,6 +230,9 @@ async fn a_dump_in_format_1_opens_whole() {
     assert!(dead.reason.as_deref() == Some("rejected") && dead.record.contains("history"));
     assert_eq!(store.scan(Scan::Abandoned, 9).await.unwrap(), std::slice::from_ref(running));
     assert_eq!(store.switches().await.unwrap(), [Switch::Paused("p".into())]);
+    let groups =
+        store.groups(Filter { states: vec![State::Dead], ..Filter::default() }, 9).await.unwrap();
+    assert_eq!((&groups[0].error, store.actions(0, 9).await.unwrap().len()), (&dead.error, 2));
     let keyed =
         NewEvent { key: Some("a8cba68b168b07597dd52bfe55b5d193".into()), ..new("x", |_| {}) };
     assert_eq!(accept(store, vec![keyed]).await, [Accepted::Repeat(done.id.clone())]);

@@ -21,13 +21,21 @@ local function entry(event) return padded(event.due) .. padded(event.position) .
 
 local function load(id)
   local it = redis.call('HMGET', P .. 'event:' .. id, 'position', 'version', 'queue', 'state', 'lane', 'due',
-    'since', 'size', 'owner', 'key')
+    'since', 'size', 'owner', 'key', 'cause')
   return it[1] and {id = id, position = it[1], version = tonumber(it[2]), queue = it[3], state = it[4],
-    lane = it[5], due = it[6], since = it[7], size = tonumber(it[8]), owner = it[9], key = it[10]}
+    lane = it[5], due = it[6], since = it[7], size = tonumber(it[8]), owner = it[9], key = it[10], cause = it[11]}
+end
+
+-- Dead letters are also listed and counted by cause, since that is how people look at them.
+local function count_cause(event, sign)
+  local index, counts = index_key(event.queue .. '\t' .. event.cause, 'cause'), P .. 'causes:' .. event.queue
+  if sign > 0 then redis.call('ZADD', index, event.position, event.id) else redis.call('ZREM', index, event.id) end
+  if tonumber(redis.call('ZINCRBY', counts, sign, event.cause)) == 0 then redis.call('ZREM', counts, event.cause) end
 end
 
 local function unplace(event)
   has_written = true
+  if event.state == 'dead' then count_cause(event, -1) end
   redis.call('ZREM', index_key(event.queue, event.state), event.id)
   if event.state == 'running' then
     redis.call('SREM', P .. 'running:' .. event.owner, event.id)
@@ -39,6 +47,7 @@ end
 
 local function place(event)
   has_written = true
+  if event.state == 'dead' then count_cause(event, 1) end
   known_queues[event.queue] = known_queues[event.queue] or redis.call('SADD', P .. 'queues', event.queue)
   redis.call('ZADD', index_key(event.queue, event.state), event.position, event.id)
   if event.state == 'running' then
@@ -66,14 +75,16 @@ end
 
 local function take_event()
   return {id = take(), queue = take(), state = take(), lane = take(), due = take(), since = take(),
-    size = number(), input = take(), reason = take(), error = take(), record = take(), bodies = list()}
+    size = number(), input = take(), reason = take(), error = take(), record = take(), cause = take(),
+    bodies = list()}
 end
 
 local function save(event, ...)
   place(event)
   redis.call('HSET', P .. 'event:' .. event.id, 'version', event.version, 'queue', event.queue, 'state', event.state,
     'lane', event.lane, 'due', event.due, 'since', event.since, 'size', event.size, 'input', event.input,
-    'reason', event.reason, 'error', event.error, 'record', event.record, 'owner', event.owner, ...)
+    'reason', event.reason, 'error', event.error, 'record', event.record, 'owner', event.owner,
+    'cause', event.cause, ...)
   for index = 1, #event.bodies, 2 do
     redis.call('HSET', P .. 'bodies:' .. event.id, event.bodies[index], event.bodies[index + 1])
   end

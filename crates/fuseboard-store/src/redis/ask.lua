@@ -46,6 +46,10 @@ function ask.counts()
   return counts
 end
 
+function ask.size() return redis.call('ZCARD', index_key(take(), take())) end
+
+function ask.causes() return redis.call('ZREVRANGE', P .. 'causes:' .. take(), 0, take(), 'WITHSCORES') end
+
 -- What a filter needs to know of the first events after a position, in any of several queues and states.
 function ask.briefs()
   local after, limit, with_meta, all = '(' .. take(), number(), number() == 1, {}

@@ -2,13 +2,15 @@
 
 use super::{
     Redis,
-    rows::{self, bounded, queue_name, unless_empty},
+    rows::{self, bounded, cause, queue_name, start_of, unless_empty},
 };
 use crate::{Count, Event, Filter, Group, Queue, Scan, State, StoreError};
 use std::{cmp::Reverse, collections::BTreeMap};
 
 const PAGE: usize = 1000;
-const ERROR_IN_GROUP: usize = 200;
+
+/// The two parts of an index's name, and its size.
+type Index = (String, &'static str, u64);
 
 /// An event's position, id, queue, reason, the start of its error, and its meta.
 type Brief = (i64, String, String, String, Vec<u8>, String);
@@ -38,8 +40,8 @@ impl Redis {
     }
 
     pub(super) async fn count_matching(&self, filter: Filter) -> Result<u64, StoreError> {
-        if goes_by_place(&filter) {
-            return Ok(self.places(&filter).await?.iter().map(|place| place.events).sum());
+        if goes_by_index(&filter) {
+            return Ok(self.indexes(&filter).await?.iter().map(|index| index.2).sum());
         }
         let mut count = 0;
         self.each_match(&filter, 0, usize::MAX, |_| count += 1).await.map(|()| count)
@@ -50,16 +52,27 @@ impl Redis {
         filter: Filter,
         limit: usize,
     ) -> Result<Vec<Group>, StoreError> {
-        let mut counts = BTreeMap::<(String, String, String), u64>::new();
-        let count = |(_, _, queue, reason, error, _): Brief| {
-            *counts.entry((queue, reason, start_of(&error))).or_default() += 1;
-        };
-        self.each_match(&filter, 0, usize::MAX, count).await?;
-        let groups = counts.into_iter().map(|((queue, reason, error), events)| Group {
-            queue: rows::queue(&queue),
-            reason: unless_empty(reason),
-            error: unless_empty(error),
-            events,
+        let mut counts = BTreeMap::<(String, String), u64>::new();
+        if filter.states == [State::Dead] && filter.reason.is_none() && goes_by_index(&filter) {
+            for (queue, ..) in self.indexes(&filter).await? {
+                let largest: Vec<(String, u64)> =
+                    self.ask(("causes", &queue, limit.saturating_sub(1))).await?;
+                counts.extend(
+                    largest.into_iter().map(|(cause, count)| ((queue.clone(), cause), count)),
+                );
+            }
+        } else {
+            let count = |(_, _, queue, reason, error, _): Brief| {
+                *counts
+                    .entry((queue, cause(&reason, &String::from_utf8_lossy(&error))))
+                    .or_default() += 1;
+            };
+            self.each_match(&filter, 0, usize::MAX, count).await?;
+        }
+        let groups = counts.into_iter().map(|((queue, cause), events)| {
+            let (reason, error) = cause.split_once('\t').unwrap_or_default();
+            let [reason, error] = [reason, error].map(|text| unless_empty(text.into()));
+            Group { queue: rows::queue(&queue), reason, error, events }
         });
         let mut groups: Vec<_> = groups.collect();
         groups.sort_by_key(|group| Reverse(group.events));
@@ -101,10 +114,9 @@ impl Redis {
         mut most: usize,
         mut found: impl FnMut(Brief),
     ) -> Result<(), StoreError> {
-        let places = self.places(filter).await?;
         let places: Vec<_> =
-            places.iter().map(|it| (queue_name(&it.queue), it.state.as_str())).collect();
-        let all_match = goes_by_place(filter);
+            self.indexes(filter).await?.into_iter().map(|it| (it.0, it.1)).collect();
+        let all_match = goes_by_index(filter);
         while most > 0 {
             let page = if all_match { most.min(PAGE) } else { PAGE };
             let question = ("briefs", after, page, !filter.meta.is_empty(), places.len(), &places);
@@ -120,20 +132,33 @@ impl Redis {
         Ok(())
     }
 
-    /// The queues and states that hold events, and that the filter takes.
-    async fn places(&self, filter: &Filter) -> Result<Vec<Count>, StoreError> {
-        let mut counts = self.count_all().await?;
-        counts.retain(|count| takes_place(filter, &count.queue, count.state));
-        Ok(counts)
+    /// The narrowest that hold every event which the filter takes.
+    async fn indexes(&self, filter: &Filter) -> Result<Vec<Index>, StoreError> {
+        let mut indexes = Vec::new();
+        for Count { queue, state, events } in self.count_all().await? {
+            match cause_in(filter) {
+                _ if !takes_place(filter, &queue, state) => {}
+                None => indexes.push((queue_name(&queue), state.as_str(), events)),
+                Some(cause) => {
+                    let name = format!("{}\t{cause}", queue_name(&queue));
+                    let size = self.ask(("size", &name, "cause")).await?;
+                    indexes.push((name, "cause", size));
+                }
+            }
+        }
+        Ok(indexes)
     }
 }
 
-fn start_of(error: &[u8]) -> String {
-    String::from_utf8_lossy(error).chars().take(ERROR_IN_GROUP).collect()
+fn cause_in(filter: &Filter) -> Option<String> {
+    let (reason, error) = filter.reason.as_ref().zip(filter.error.as_ref())?;
+    (filter.states == [State::Dead]).then(|| format!("{reason}\t{error}"))
 }
 
-fn goes_by_place(filter: &Filter) -> bool {
-    filter.reason.is_none() && filter.error.is_none() && filter.meta.is_empty()
+/// Whether it takes all that its indexes hold.
+fn goes_by_index(filter: &Filter) -> bool {
+    filter.meta.is_empty()
+        && (filter.reason.is_none() && filter.error.is_none() || cause_in(filter).is_some())
 }
 
 fn takes_place(filter: &Filter, queue: &Queue, state: State) -> bool {
@@ -146,6 +171,6 @@ fn takes_place(filter: &Filter, queue: &Queue, state: State) -> bool {
 fn takes_brief(filter: &Filter, (_, _, _, reason, error, meta): &Brief) -> bool {
     let meta: BTreeMap<String, String> = serde_json::from_str(meta).unwrap_or_default();
     filter.reason.as_ref().is_none_or(|it| it == reason && !it.is_empty())
-        && filter.error.as_ref().is_none_or(|it| *it == start_of(error))
+        && filter.error.as_ref().is_none_or(|it| *it == start_of(&String::from_utf8_lossy(error)))
         && filter.meta.iter().all(|(name, value)| meta.get(name) == Some(value))
 }

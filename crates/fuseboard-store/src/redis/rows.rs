@@ -17,6 +17,15 @@ pub fn queue(name: &str) -> Queue {
     Queue { pipeline: pipeline.into(), stage: stage.into() }
 }
 
+/// What the dead letters of one group have in common.
+pub fn cause(reason: &str, error: &str) -> String {
+    format!("{reason}\t{}", start_of(error))
+}
+
+pub fn start_of(error: &str) -> String {
+    error.chars().take(200).collect()
+}
+
 /// A lane's entries hold times of 15 digits.
 pub fn bounded(time: Millis) -> Millis {
     time.clamp(-1, 999_999_999_999_998)
@@ -35,7 +44,8 @@ pub fn write_event(script: &mut ScriptInvocation, event: &Event, bodies: &Bodies
         since,
     ));
     let [reason, error] = [reason, error].map(|text| text.as_deref().unwrap_or_default());
-    script.arg((size, input, reason, error, record, 2 * bodies.len()));
+    let cause = if *state == State::Dead { cause(reason, error) } else { String::new() };
+    script.arg((size, input, reason, error, record, cause, 2 * bodies.len()));
     for (name, Body { bytes, content_type, content_encoding }) in bodies {
         let [kind, encoding] =
             [content_type, content_encoding].map(|it| it.as_deref().unwrap_or_default().as_bytes());

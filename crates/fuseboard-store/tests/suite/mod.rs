@@ -330,6 +330,15 @@ pub async fn filters_page_count_and_group_alike(place: impl Place) {
         (Filter { queues: Some(vec![queue("t")]), ..any() }, "e"),
         (Filter { queues: Some(vec![]), ..any() }, ""),
         (Filter { error: Some(long("")), ..any() }, "ac"),
+        (
+            Filter {
+                states: vec![State::Dead],
+                reason: Some("r".into()),
+                error: Some(long("")),
+                ..any()
+            },
+            "ac",
+        ),
         (Filter { error: Some("".into()), ..any() }, "de"),
         (Filter { meta: vec![("batch".into(), "é'\"%".into())], ..any() }, "abce"),
         (Filter { meta: vec![("batch".into(), "%".into())], ..any() }, ""),
@@ -351,6 +360,11 @@ pub async fn filters_page_count_and_group_alike(place: impl Place) {
         groups,
         [Group { queue: queue("s"), reason: Some("r".into()), error: Some(long("")), events: 2 }]
     );
+    for id in ["a", "c"] {
+        change(store, id, |it| it.event.state = State::Waiting).await;
+    }
+    let groups = store.groups(Filter { states: vec![State::Dead], ..any() }, 9).await.unwrap();
+    assert_eq!(groups.iter().map(|group| group.events).collect::<Vec<_>>(), [1]);
 }
 
 pub async fn scans_go_by_due_time_and_by_age(place: impl Place) {

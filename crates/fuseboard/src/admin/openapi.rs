@@ -101,8 +101,7 @@ impl Api {
         });
         let (method, words) =
             (method.as_str().to_lowercase(), path.split(|it: char| !it.is_alphanumeric()));
-        let id: Vec<_> =
-            [&*method].into_iter().chain(words).filter(|it| !["", "api"].contains(it)).collect();
+        let id: Vec<_> = [&*method].into_iter().chain(words).filter(|it| !it.is_empty()).collect();
         let operation = json!({
             "operationId": id.join("_"),
             "summary": summary,
