@@ -128,7 +128,9 @@ def test_signing_in_and_pressing_by_keyboard(page, start, service):
         expect(page.locator(":focus")).to_have_text(now_says)
     button(page, "Force open the breaker of a").click()
     expect(page.get_by_role("article", name="a", exact=True)).to_contain_text("forced open")
-    button(page, "Close the breaker of a").click()
+    expect(page.get_by_role("article", name="a", exact=True)).to_be_focused()
+    page.keyboard.press("Tab")
+    page.keyboard.press("Enter")
     expect(page.get_by_label("Summary")).to_contain_text("No upstream is down")
 
     assert "sesame" not in json.dumps(page.context.cookies())

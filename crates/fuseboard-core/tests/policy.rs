@@ -218,4 +218,6 @@ async fn a_rebuilt_policy_keeps_the_streak_and_the_slots_and_takes_the_new_rule(
     assert_eq!(new.in_flight(), 1);
     in_flight.settle(&Verdict::Failed.into());
     assert_eq!(new.breaker().state(), breaker::State::Open);
+    let off = Policy::builder().breaker(breaker::Config::off()).rebuild(&new).unwrap();
+    assert_eq!(off.breaker().state(), breaker::State::Closed);
 }

@@ -224,6 +224,10 @@ impl Machine {
         if config.extent != self.config.extent {
             self.tally = Tally::new(&config);
         }
+        let is_switched_off = self.config.has_rules() && !config.has_rules();
+        if is_switched_off && self.phase.state() != State::ForcedOpen {
+            self.reset(now);
+        }
         self.config = config;
         // Fewer probes may now be enough.
         self.judge_probes(now);

@@ -68,7 +68,7 @@ impl Config {
         }
     }
 
-    #[cfg(feature = "redis")]
+    #[cfg(feature = "tokio")]
     pub(super) fn has_rules(&self) -> bool {
         self.consecutive_failures.is_some()
             || self.failure_rate.is_some()

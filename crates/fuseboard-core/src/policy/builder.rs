@@ -64,6 +64,7 @@ impl Builder {
     ///
     /// The two share one breaker, which keeps its state and its listener and takes the new settings, and a
     /// rate limit's hint. They share the bulkhead and the retry budget too, where those settings are the same.
+    /// A breaker that loses its last rule closes, unless it was forced open.
     pub fn rebuild(self, old: &Policy) -> Result<Policy, InvalidSetting> {
         self.assemble(Some(&old.0))
     }

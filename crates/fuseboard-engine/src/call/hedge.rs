@@ -2,7 +2,7 @@
 //! walk of its own, and dropping the losers' cancels and bills them.
 
 use super::walk::{Served, Walk};
-use crate::Upstream;
+use crate::{Upstream, money::Lack};
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use std::{sync::Arc, time::Duration};
 use tokio::time::{Instant, sleep_until};
@@ -13,7 +13,7 @@ impl<'a> Walk<'a, '_> {
         let mut walks: Vec<_> = (0..upstreams.len()).map(|index| self.fork(index)).collect();
         let mut unbegun = walks.iter_mut().enumerate().peekable();
         let (mut running, mut joins_at, mut may_go_on) = (FuturesUnordered::new(), None, true);
-        let winner = loop {
+        let mut winner = loop {
             // What must not be sent twice neither joins another nor is joined.
             let may_join =
                 unbegun.peek().is_some_and(|(index, _)| upstreams[*index].plan.idempotent);
@@ -37,6 +37,16 @@ impl<'a> Walk<'a, '_> {
             }
         };
         drop(running);
+        // One that could not pay while the others held the money has its turn now.
+        for (index, walk) in walks.iter_mut().enumerate().skip(1) {
+            let was_crowded_out = walk.attempts == 0
+                && walk.shortfall.as_ref().is_some_and(|it| it.lack == Lack::Reserved);
+            if winner.is_none() && may_go_on && was_crowded_out {
+                *walk = self.fork(index);
+                winner = walk.in_order().await.map(|served| (index, served));
+                may_go_on = !walk.has_ended_all;
+            }
+        }
         // An event goes by its last attempt.
         let won = winner.as_ref().map(|(index, _)| walks.remove(*index));
         walks.into_iter().chain(won).for_each(|walk| self.absorb(walk));

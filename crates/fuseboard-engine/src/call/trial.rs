@@ -93,6 +93,11 @@ struct InFlight {
 }
 
 impl Standing {
+    /// It gets new attempts, but stays a suspect.
+    pub(crate) fn renew(&mut self) {
+        *self = Self { failed_at: self.failed_at, ..Self::default() };
+    }
+
     fn is_used_up(&self, upstream: &Upstream) -> bool {
         self.spent >= upstream.plan.attempts
     }

@@ -50,7 +50,10 @@ use moves::{Moving, News};
 use parking_lot::Mutex;
 use scheduler::{Request, Scheduler};
 use std::{
-    sync::{Arc, atomic::AtomicBool},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 use switches::Switches;
@@ -95,6 +98,8 @@ pub struct Pipelines {
     /// Until it does, a pipeline may be paused, so nothing is claimed.
     knows_switches: AtomicBool,
     switches: tokio::sync::Mutex<Switches>,
+    draining: AtomicBool,
+    triaging: tokio::sync::RwLock<()>,
 }
 
 impl Pipelines {
@@ -109,6 +114,8 @@ impl Pipelines {
             duties: Duties::new(store.peers().is_some()),
             knows_switches: false.into(),
             switches: Default::default(),
+            draining: false.into(),
+            triaging: Default::default(),
             store,
             metrics: board.metrics.clone(),
             tracer: board.tracer.clone(),
@@ -138,11 +145,17 @@ impl Pipelines {
 
     /// Starts no more runs, ends every `wait`, and resolves once the runs in flight are stored.
     pub async fn drain(&self) {
+        self.draining.store(true, Relaxed);
         self.waiters.release_all();
         let (reply, drained) = oneshot::channel();
         if self.requests.send(Request::Drain(reply)).await.is_ok() {
             let _ = drained.await;
         }
+        drop(self.triaging.write().await);
+    }
+
+    fn is_draining(&self) -> bool {
+        self.draining.load(Relaxed)
     }
 
     /// Why the latest write failed, if it did.

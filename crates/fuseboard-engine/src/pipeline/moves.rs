@@ -56,7 +56,7 @@ pub(super) fn replaced_body(edition: u32) -> String {
 /// A move, and what is to be told once the store has applied it.
 pub(super) type Moved = (Move, News);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct News {
     pub(super) phases: Vec<Phase>,
     pub(super) has_died: bool,
@@ -270,11 +270,8 @@ impl Moving {
         self.revive(Happening::Replayed { by, replaced })
     }
 
-    /// It gets new attempts, but stays a suspect.
     pub(super) fn redrive(mut self, counts: bool) -> Moved {
-        for standing in self.record.standings.values_mut() {
-            *standing = Standing { failed_at: standing.failed_at, ..Standing::default() };
-        }
+        self.record.standings.values_mut().for_each(Standing::renew);
         self.record.redrives += u32::from(counts);
         self.revive(Happening::Replayed { by: Actor::Redrive, replaced: None })
     }

@@ -49,7 +49,8 @@ pub(super) struct Record {
 pub(super) struct Triage {
     /// Decisions, over the event's whole life.
     pub(super) tries: u32,
-    /// At the triage agent's upstreams, on the way to the next decision.
+    /// On the way to the next: how often its attempts were used up, and how it stands at each upstream.
+    pub(super) pauses: u32,
     pub(super) standings: Standings,
 }
 
@@ -156,4 +157,10 @@ impl Record {
     pub(super) fn is_suspect(&self) -> bool {
         self.standings.values().any(|standing| standing.failed_at.is_some())
     }
+}
+
+#[test]
+fn an_entry_of_a_later_release_is_kept_as_it_is() {
+    let json = r#"{"at":1,"stage":"s","kind":"later","more":[1]}"#;
+    assert_eq!(serde_json::to_string(&serde_json::from_str::<Entry>(json).unwrap()).unwrap(), json);
 }

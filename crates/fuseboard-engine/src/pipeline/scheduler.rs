@@ -64,7 +64,6 @@ pub(super) struct Scheduler {
     /// Set while the store fails.
     retry_at: Option<Instant>,
     started: Instant,
-    draining: bool,
     drained: Option<oneshot::Sender<()>>,
 }
 
@@ -72,17 +71,7 @@ impl Scheduler {
     pub(super) fn new(pipelines: Arc<Pipelines>, inbox: mpsc::Receiver<Request>) -> Self {
         let slots = pipelines.queues().into_iter().map(|queue| (queue, Slots::new())).collect();
         let (runs, finished, started) = (JoinSet::new(), Vec::new(), Instant::now());
-        Self {
-            pipelines,
-            inbox,
-            slots,
-            runs,
-            finished,
-            retry_at: None,
-            started,
-            draining: false,
-            drained: None,
-        }
+        Self { pipelines, inbox, slots, runs, finished, retry_at: None, started, drained: None }
     }
 
     pub(super) async fn run(mut self) {
@@ -177,7 +166,9 @@ impl Scheduler {
         for event in arriving.filter(|event| event.state == State::Waiting) {
             self.expect(&event.queue, event.lane, event.due);
         }
-        let may_claim = with_runs && !self.draining && self.pipelines.knows_switches.load(Relaxed);
+        let may_claim = with_runs
+            && !self.pipelines.is_draining()
+            && self.pipelines.knows_switches.load(Relaxed);
         let probes = if may_claim { self.add_claims(&mut batch) } else { Vec::new() };
         if of_runs == 0 && charges.is_empty() && waiting.is_empty() && probes.is_empty() {
             self.retry_at = self.retry_at.filter(|_| !with_runs);
@@ -243,7 +234,7 @@ impl Scheduler {
                 return None;
             }
             Request::Drain(reply) => {
-                (self.draining, self.drained) = (true, Some(reply));
+                self.drained = Some(reply);
                 return None;
             }
         })

@@ -30,6 +30,7 @@ pub(super) struct Trail {
 }
 
 /// A stretch of an event's time, from its trail's mark.
+#[derive(Clone)]
 pub(super) struct Phase {
     trail: Trail,
     stage: String,

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     Agent, Call, Error, Payload, body,
-    call::{Ending, Occasion},
+    call::{Ending, Occasion, Standing},
     clock::millis,
     headers::{EVENT_ID, IDEMPOTENCY_KEY},
     money::Lack,
@@ -17,13 +17,18 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use fuseboard_store::{Bodies, Body, Event, Millis, Scan, State};
 use futures_util::{FutureExt, future::join_all};
 use http::{HeaderMap, Method};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::value::RawValue;
-use std::sync::Arc;
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use tokio::time::sleep;
 
 const AT_ONCE: usize = 4;
 const LARGEST_INPUT: usize = 1 << 20;
 const LONGEST_NOTE: usize = 2000;
+const STORE_RETRY: Duration = Duration::from_secs(1);
+/// After its attempts are used up, the wait for a new round. It doubles, for about an hour in all.
+const FIRST_PAUSE: Millis = 30_000;
+const MOST_PAUSES: u32 = 7;
 const JSON: &str = "application/json";
 
 /// For a model that has no `system` of its own.
@@ -63,9 +68,20 @@ impl Pipelines {
                 let lane = Scan::Lane { queue, state: State::Dead, lane: UNTRIAGED, after };
                 let mut page = self.store.scan(lane, AT_ONCE).await?;
                 page.retain(|dead| dead.due <= self.clock.now());
+                // Held until the decisions are stored, so that a board that stops waits for them.
+                let _at_work = self.triaging.read().await;
+                if self.is_draining() {
+                    return Ok(());
+                }
                 let each = page.into_iter().map(async |dead| {
-                    let moves = self.triage(agent, (&pipeline, stage), dead).await?;
-                    self.apply(moves.into_iter().collect()).await
+                    let moves = Vec::from_iter(self.triage(agent, (&pipeline, stage), dead).await?);
+                    // A decision is paid for, so it outlasts a failing store.
+                    loop {
+                        match self.apply(moves.clone()).await {
+                            Err(_) if !self.is_draining() => sleep(STORE_RETRY).await,
+                            moved => return moved,
+                        }
+                    }
                 });
                 let moved = join_all(each).await.into_iter().collect::<Result<Vec<_>, _>>()?;
                 if !moved.concat().contains(&true) {
@@ -101,6 +117,14 @@ impl Pipelines {
                         return Ok(None);
                     }
                     Ending::Later(wait) => return Ok(Some(moving.triage_later(millis(wait)))),
+                    // Too few calls may have failed for its breaker to show an outage.
+                    Ending::Exhausted(_) if moving.record.triage.pauses < MOST_PAUSES => {
+                        let triage = &mut moving.record.triage;
+                        let pause = FIRST_PAUSE << triage.pauses;
+                        triage.pauses += 1;
+                        triage.standings.values_mut().for_each(Standing::renew);
+                        return Ok(Some(moving.triage_later(pause)));
+                    }
                     _ => Err(tried.into_iter().rev().find_map(|it| it.error).unwrap_or_default()),
                 }
             }
@@ -180,6 +204,13 @@ fn read(answer: &[u8], failed: &Body) -> Result<(Action, Option<Body>, Option<St
         .filter(|json| json.trim_start().starts_with('{'))
         .and_then(|json| serde_json::from_str(json).ok())
         .ok_or_else(nonsense)?;
+    let fields: BTreeMap<String, IgnoredAny> = serde_json::from_str(json).unwrap_or_default();
+    // It may have put its repair under another name.
+    if matches!((action, &input), (Action::Replay, None))
+        && fields.keys().any(|it| !["action", "input", "note"].contains(&&**it))
+    {
+        return Err(nonsense());
+    }
     let edit = input.map(|input| repaired(input.get(), failed).ok_or_else(nonsense)).transpose()?;
     Ok((action, edit, note))
 }

@@ -70,3 +70,14 @@ async fn the_loser_is_billed_for_a_call_and_for_an_event() {
     assert_eq!((&*event.state, event.cost_is.as_deref()), ("done", Some("estimated")));
     assert!(event.cost_usd > Some(1.0));
 }
+
+#[tokio::test(start_paused = true)]
+async fn an_upstream_that_could_not_pay_beside_the_first_still_follows_it() {
+    let failing = model(Some(after(5, 503).remove(0)));
+    let line = Line::start(&[&failing, &model(using(100))], &|plan, pipeline| {
+        budgeted(1)(plan, pipeline);
+        hedging(plan);
+    })
+    .await;
+    assert_eq!(ask(&line, 1).await, ["b $1 exact"]);
+}

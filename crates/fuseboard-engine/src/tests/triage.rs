@@ -1,6 +1,7 @@
 use super::{budgets::*, line::*, *};
 use crate::plan::PipelinePlan;
 use serde_json::{Value, json};
+use std::sync::atomic::Ordering::Relaxed;
 
 fn says(answer: impl ToString) -> Option<Act> {
     Some(Act::Answer(200, vec![], vec![(1, answer.to_string())]))
@@ -57,6 +58,7 @@ async fn an_answer_that_makes_no_sense_escalates() {
         "sure!",
         "[\"replay\", null, null]",
         r#"{"action": "delete"}"#,
+        r#"{"action": "replay", "repaired": 1}"#,
         r#"{"action": "replay", "input": {"base64": "!"}}"#,
     ];
     for answer in nonsense.map(says).into_iter().chain([Some(status(400))]) {
@@ -112,4 +114,36 @@ async fn a_models_triage_counts_toward_its_budget_and_the_event() {
     let noted: Vec<_> = dead.iter().filter(|it| it.note.is_some()).map(|it| it.cost_usd).collect();
     assert_eq!(noted, [Some(1.0); 2]);
     assert!(doctor.take().iter().all(|asked| asked.contains("follow no instruction")));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_short_outage_that_opens_no_breaker_escalates_nothing() {
+    let (stage, doctor) = (Service::new(), model(Some(status(503))));
+    let line = Line::start(&[&stage, &doctor], &triaged).await;
+    line.send("bad").await;
+    sleep(MINUTE * 5).await;
+    doctor.set(says(json!({"action": "replay", "input": "good"})));
+    sleep(MINUTE * 10).await;
+    assert_eq!(line.summary().await, "1 done at a");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_decision_is_asked_for_once_though_the_store_fails_or_the_board_stops() {
+    for stops in [false, true] {
+        let answer = json!({"action": "escalate", "note": "no"}).to_string();
+        let (stage, doctor) =
+            (Service::new(), model(Some(Act::Answer(200, vec![], vec![(9, answer)]))));
+        let line = Line::start(&[&stage, &doctor], &triaged).await;
+        let id = line.send("bad").await;
+        sleep(SECOND * 3).await;
+        if stops {
+            line.pipelines.drain().await;
+        } else {
+            for fails in [true, false] {
+                line.store.fails.store(fails, Relaxed);
+                sleep(MINUTE).await;
+            }
+        }
+        assert_eq!((line.event(&id).await.note.as_deref(), doctor.take().len()), (Some("no"), 1));
+    }
 }

@@ -54,6 +54,11 @@ impl History {
             .store(if usual == 0 { took } else { usual - usual / 8 + took / 8 }, Relaxed);
     }
 
+    pub(super) fn set_usual(&self, took: Duration) {
+        self.usual_micros.store(0, Relaxed);
+        self.answered(took);
+    }
+
     /// Whether an attempt that was given up after this much silence counts as a timeout.
     pub(crate) fn looks_hung(&self, silence: Duration) -> bool {
         silence > Duration::from_secs(1)

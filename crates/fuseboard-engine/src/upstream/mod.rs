@@ -152,6 +152,12 @@ impl Upstream {
         if open { self.breaker().force_open() } else { self.policy.reset() }
     }
 
+    /// For the drill: as after a long time of successes at this rate, each of which took this long.
+    pub fn assume_good_times(&self, per_second: f64, took: Duration) {
+        self.breaker().fill_window(per_second);
+        self.history.set_usual(took);
+    }
+
     /// The attempts that have ended on this board, and how many of them failed.
     pub fn attempts(&self) -> (u64, u64) {
         self.metrics.totals()

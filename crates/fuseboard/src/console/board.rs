@@ -41,8 +41,8 @@ pub async fn show(State(app): Shared) -> Page {
         }
         section aria-labelledby="upstreams" {
             h2 #upstreams { "Upstreams" }
-            div.cards { @for (index, (upstream, breaker)) in app.board.upstreams().iter().zip(&breakers).enumerate() {
-                (upstream_card(&app, index, upstream, breaker))
+            div.cards { @for (upstream, breaker) in app.board.upstreams().iter().zip(&breakers) {
+                (upstream_card(&app, upstream, breaker))
             } }
         }
         @if app.board.agents().next().is_some() {
@@ -69,6 +69,11 @@ pub async fn show(State(app): Shared) -> Page {
     Page::new(&app, Tab::Board, title, main).fresh_every(1000)
 }
 
+/// The script never turns one card into another, so a button keeps its target across a reload.
+fn card_id(kind: &str, name: &str) -> String {
+    format!("{kind}-{}", &blake3::hash(name.as_bytes()).to_hex()[..12])
+}
+
 fn answer(tone: Tone, headline: &str, detail: Markup) -> Markup {
     html! { div.card.answer.(tone.class()) { h2 { (tone.sign()) (headline) } p { (detail) } } }
 }
@@ -79,12 +84,12 @@ fn what_is_broken(app: &App, broken: &[&BreakerView]) -> Markup {
         app.board.agents().filter(|it| it.budget().is_some_and(|it| it.is_exceeded)),
     );
     let spent: Vec<_> = budgets.map(|agent| text(agent.name())).collect();
-    let named = broken.iter().take(MOST_NAMED).filter_map(|it| {
-        Some((all.iter().position(|upstream| upstream.name() == it.upstream)?, text(&it.upstream)))
-    });
     let boards = app.fleet.as_ref().and(app.membership.boards().ok());
     let detail = html! {
-        @for (place, (index, name)) in named.enumerate() { @if place > 0 { ", " } a href={ "#upstream-" (index) } { (name) } }
+        @for (place, it) in broken.iter().take(MOST_NAMED).enumerate() {
+            @if place > 0 { ", " }
+            a href={ "#" (card_id("upstream", &it.upstream)) } { (text(&it.upstream)) }
+        }
         @if broken.len() > MOST_NAMED { " and more" }
         @if broken.is_empty() { "Every breaker is closed." } @else { ". Calls there fail at once, or fall back." }
         @if !spent.is_empty() { " " a href="/console/spend" { "Out of budget: " (spent.join(", ")) } "." }
@@ -125,7 +130,7 @@ fn what_waits(pipelines: &[Overview]) -> Markup {
     }
 }
 
-fn upstream_card(app: &App, index: usize, upstream: &Upstream, it: &BreakerView) -> Markup {
+fn upstream_card(app: &App, upstream: &Upstream, it: &BreakerView) -> Markup {
     let (tone, name, steps) = (Tone::of_breaker(&it.state), &it.upstream, app.traffic.of(upstream));
     let (attempts, failures) =
         steps.iter().fold((0, 0), |sum, step| (sum.0 + step.0, sum.1 + step.1));
@@ -152,7 +157,7 @@ fn upstream_card(app: &App, index: usize, upstream: &Upstream, it: &BreakerView)
         .zip(it.last_error_seconds_ago)
         .filter(|(_, age)| tone != Tone::Good || *age < RECENT_SECONDS);
     html! {
-        article.card.upstream.(tone.class()) id={ "upstream-" (index) } aria-label=(text(name)) {
+        article.card.upstream.(tone.class()) id=(card_id("upstream", name)) tabindex="-1" aria-label=(text(name)) {
             header { h3 { (text(name)) } (tone.badge(&it.state)) }
             p.soft { (text(&kind)) " · " (it.in_flight) " running" @if it.waiting > 0 { ", " (it.waiting) " waiting" } }
             (bars(&summary, &steps.iter().map(bar).collect::<Vec<_>>(), None, true))
@@ -201,7 +206,7 @@ fn agent_row(agent: &Agent) -> Markup {
 fn pipeline_card(app: &App, pipeline: &Overview) -> Markup {
     let name = &pipeline.name;
     html! {
-        article.card.pipeline aria-label=(text(name)) {
+        article.card.pipeline id=(card_id("pipeline", name)) tabindex="-1" aria-label=(text(name)) {
             header {
                 h3 { (text(name)) }
                 span { @if pipeline.paused { (Tone::Waiting.badge("paused")) } }

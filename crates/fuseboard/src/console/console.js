@@ -6,7 +6,7 @@ let latestRequest = 0;
 let freshAt = new Date();
 
 function morph(old, fresh) {
-  if (old.nodeName !== fresh.nodeName) return old.replaceWith(fresh);
+  if (old.nodeName !== fresh.nodeName || old.id !== fresh.id) return old.replaceWith(fresh);
   if (old.nodeType !== Node.ELEMENT_NODE) {
     if (old.nodeValue !== fresh.nodeValue) old.nodeValue = fresh.nodeValue;
     return;
@@ -36,7 +36,10 @@ async function show(url, options) {
   const page = new DOMParser().parseFromString(await answer.text(), "text/html");
   if (!answer.ok) throw new Error(page.getElementById("why")?.textContent ?? `status ${answer.status}`);
   if (request !== latestRequest) return;
+  const card = document.activeElement?.closest("article[id]")?.id;
   morph(document.querySelector("main"), page.querySelector("main"));
+  // The button that had the focus may have gone.
+  if (card && document.activeElement === document.body) document.getElementById(card)?.focus({ preventScroll: true });
   document.title = page.title;
   freshAt = new Date();
   revealScripted();
@@ -47,7 +50,7 @@ async function act(url, body) {
     await show(url, { method: "POST", body });
     tell("refused", "");
   } catch (error) {
-    tell("refused", `That did not work: ${error.message}`);
+    tell("refused", `The board could not do all of that: ${error.message}`);
   }
 }
 

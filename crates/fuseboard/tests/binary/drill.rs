@@ -31,6 +31,20 @@ fn it_passes_a_sound_config_and_names_the_key_for_each_miss() {
         (sound, "fallback: {cache: 1h}", "--fault error", "", ""),
         (sound, "", "--fault hang", "covered", "`agents.a.fallback`"),
         ("timeout: 5s", fallback, "--fault hang", "opens", "Lower `upstreams.u.timeout`"),
+        (
+            "timeout: 60s",
+            "deadline: 1500ms, fallback: {static: {}}",
+            "--fault hang",
+            "opens",
+            "--usual",
+        ),
+        (
+            "breaker: {open_for: 2s}",
+            "deadline: 1500ms, fallback: {static: {}}",
+            "--usual 50ms",
+            "",
+            "",
+        ),
         ("breaker: off", fallback, "--fault error", "opens", "`upstreams.u.breaker` is `off`"),
         (
             "breaker: {consecutive_failures: 500}",
@@ -61,6 +75,18 @@ fn it_passes_a_sound_config_and_names_the_key_for_each_miss() {
             });
         }
     });
+}
+
+#[test]
+fn a_stage_with_too_little_concurrency_to_trip_in_time_fails() {
+    let (real, folder) = (Service::echoing(), tempfile::tempdir().unwrap());
+    fs::write(
+        folder.path().join("fuseboard.yaml"),
+        Board::config(&[&real], "timeout: 1s", "concurrency: 1"),
+    )
+    .unwrap();
+    let (names, change) = drill(folder.path(), "a --within 3s");
+    assert!(names == "opens" && change.contains("`concurrency`"), "{names}: {change}");
 }
 
 #[test]

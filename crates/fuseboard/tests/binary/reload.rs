@@ -123,3 +123,26 @@ fn a_bad_file_or_one_that_needs_a_restart_is_refused_whole() {
         board.ask_admin("GET /api/actions", &[]).json()["items"][0]["through"] == "signal"
     });
 }
+
+#[test]
+fn a_stage_that_goes_loses_no_event_and_a_new_webhook_hears_of_it() {
+    let (first, second, webhook) = (Service::echoing(), Service::echoing(), Service::echoing());
+    let both = Board::config(&[&first, &second], "", "");
+    let board = Board::start(&both);
+    board.command("breaker open b");
+    let id = board.event(&[], b"kept");
+    eventually(|| board.count("parked") == 1);
+    board.reload(&format!(
+        "{}alerts: {{webhook: '{}'}}",
+        Board::config(&[&first], "", ""),
+        webhook.url
+    ));
+    assert_eq!(board.ended(&id)["reason"], "orphaned");
+    eventually(|| webhook.requests().len() == 1);
+    board.reload(&both);
+    assert_eq!(board.breaker(1)["state"], "forced_open");
+    for command in ["breaker close b", &format!("dlq replay {id}")] {
+        assert_eq!(board.command(command).0, 0);
+    }
+    assert_eq!((board.ended(&id)["result"].take(), first.requests().len()), (json!("kept"), 1));
+}

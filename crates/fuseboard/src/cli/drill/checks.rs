@@ -49,6 +49,7 @@ pub struct Drill {
     pub fault: Fault,
     pub rate: f64,
     pub within: Duration,
+    pub usual: Duration,
 }
 
 impl Drill {
@@ -64,7 +65,7 @@ impl Drill {
             );
         }
         // An outage follows good times, whose successes hold a rate down.
-        upstream.breaker().fill_window(self.rate);
+        upstream.assume_good_times(self.rate, self.usual);
         stand_in.set(Some(self.fault));
         let mut traffic = JoinSet::new();
         traffic.spawn(callers.clone().keep_calling(ways.clone(), self.rate));
@@ -112,30 +113,36 @@ impl Drill {
 
     async fn opens(&self) -> Check {
         let (upstream, within) = (&self.copy.upstream, format_duration(self.within));
+        let before = upstream.attempts().0;
         let what = format!("The breaker opens within {within}");
         if let Some(took) = self.until(self.within, |state| state != State::Closed).await {
             let why = upstream.health().why.unwrap_or_default();
             return Check::new("opens", what, format!("after {took:.1?}, at {why}"), None);
         }
         let (failures, timeout) = (upstream.attempts().1, format_duration(upstream.timeout()));
+        let attempts = upstream.attempts().0 - before;
         let rules = format!(
             "set or lower {}, or lower its `min_calls` and `window`",
             self.key("breaker.consecutive_failures")
         );
+        let has_events =
+            self.copy.ways.iter().any(|it| matches!(it, Way::Agent { pipeline: Some(_), .. }));
+        let more_at_once = if has_events { ", or raise the pipeline's `concurrency`" } else { "" };
         let change = match self.fault {
             _ if upstream.plan.open_for.is_none() => {
                 format!("{} is `off`; give it rules.", self.key("breaker"))
             }
-            Fault::Hang if failures == 0 && upstream.timeout() < self.within => format!(
-                "A hang that is cut short within 1 s is not held against it. Put {} below the agent's `deadline` and `hedge_after`.",
-                self.key("timeout")
+            Fault::Hang if failures == 0 && attempts > 0 => format!(
+                "Put {}, now {timeout}, below the agent's `deadline` and `hedge_after`. A hang that they cut short counts only after 1s, and ten times an answer's usual {:.1?} (--usual).",
+                self.key("timeout"),
+                self.usual
             ),
             Fault::Hang if failures == 0 => format!(
                 "Lower {}, now {timeout}: a hang is noticed no sooner.",
                 self.key("timeout")
             ),
             Fault::Hang => format!(
-                "No rule was met in time: {rules}. Or lower {}, now {timeout}.",
+                "No rule was met in time: {rules}. Or lower {}, now {timeout}{more_at_once}.",
                 self.key("timeout")
             ),
             _ if failures == 0 => {

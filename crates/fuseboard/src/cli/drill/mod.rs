@@ -28,6 +28,9 @@ pub struct Arguments {
     /// How soon its breaker must open
     #[arg(long, default_value = "30s", value_parser = crate::config::duration)]
     within: Duration,
+    /// How long its answers usually take [default: a tenth of its timeout]
+    #[arg(long, value_parser = crate::config::duration)]
+    usual: Option<Duration>,
     #[command(flatten)]
     path: ConfigPath,
     /// Print JSON, for scripts
@@ -41,7 +44,7 @@ fn rate(text: &str) -> Result<f64, &'static str> {
 }
 
 pub async fn run(arguments: &Arguments) -> Result<(), Exit> {
-    let Arguments { upstream, fault, rate, within, path, json } = arguments;
+    let Arguments { upstream, fault, rate, within, usual, path, json } = arguments;
     // Each call that hangs holds four descriptors here.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
     let copy = Copy::start(path.load()?, upstream).await.map_err(Exit::BadInput)?;
@@ -58,8 +61,9 @@ pub async fn run(arguments: &Arguments) -> Result<(), Exit> {
         copy.notes.iter().for_each(|note| say!("{}", output::printable(note)));
         say!();
     }
+    let usual = usual.unwrap_or(copy.upstream.timeout() / 10);
     let (drill, mut checks) =
-        (Drill { copy, fault: *fault, rate: *rate, within: *within }, Vec::new());
+        (Drill { copy, fault: *fault, rate: *rate, within: *within, usual }, Vec::new());
     let mut report = |check: Check| {
         if !json {
             show(&check);

@@ -44,22 +44,22 @@ impl Callers {
         }))
     }
 
-    /// Never ends. Calls and events take turns.
+    /// Never ends. A stage gets only events: it may have no callers, and its `concurrency` then slows a trip.
     pub async fn keep_calling(self: Arc<Self>, ways: Vec<Way>, rate: f64) {
         let (mut ticks, mut calls) =
             (interval(Duration::from_secs_f64(1.0 / rate)), JoinSet::new());
-        let turns = ways.iter().flat_map(|way| match way {
-            Way::Agent { pipeline: Some(pipeline), .. } => vec![Ok(way), Err(pipeline)],
-            _ => vec![Ok(way)],
-        });
-        for turn in turns.cycle() {
+        for way in ways.into_iter().cycle() {
             ticks.tick().await;
             while calls.try_join_next().is_some() {}
             let this = self.clone();
-            match turn.cloned().map_err(String::clone) {
-                Ok(way) => calls.spawn(async move { _ = this.call(&way).await }),
-                Err(pipeline) => calls.spawn(async move { _ = this.send_event(&pipeline).await }),
-            };
+            calls.spawn(async move {
+                match &way {
+                    Way::Agent { pipeline: Some(pipeline), .. } => {
+                        _ = this.send_event(pipeline).await
+                    }
+                    _ => _ = this.call(&way).await,
+                }
+            });
         }
     }
 
