@@ -98,7 +98,7 @@ def test_in_the_demo_a_breaker_opens_and_a_dead_letter_is_mended(page, start_pro
     expect(card.locator(".badge")).to_have_text("closed")
 
     page.get_by_role("link", name="Look at them").click()
-    page.get_by_role("link", name="Open", exact=True).click()
+    page.locator(".group", has_text="rejected").get_by_role("link", name="Open", exact=True).click()
     page.locator("a.id").first.click()
     expect(page.locator("pre.error")).to_contain_text("the file ends too soon")
     page.get_by_label("Input").fill("A whole document")

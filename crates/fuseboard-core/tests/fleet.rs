@@ -37,9 +37,8 @@ impl Member {
         self
     }
 
-    /// The second exchange carries a change that the first brought about.
     async fn state(&self) -> State {
-        while self.fleet.sync().await.is_err() || self.fleet.sync().await.is_err() {
+        while self.fleet.sync().await.is_err() {
             tokio::time::sleep(Duration::from_millis(20)).await;
         }
         self.policy.breaker().state()
@@ -181,4 +180,18 @@ async fn work_runs_without_redis_and_the_error_keeps_the_password() {
         assert!(!format!("{fleet:?} {:?}", fleet.error()).contains("secret"));
     }
     assert_eq!(runs.into_inner(), 3);
+}
+
+#[tokio::test]
+async fn a_process_that_ends_with_the_deciding_failure_has_opened_the_breaker() {
+    let (server, config) = (RedisServer::default(), Config::new().consecutive_failures(2));
+    // Which of two tasks reports the failure is left to chance.
+    for round in 0..20 {
+        let url = format!("{}?prefix=round{round}", server.url());
+        for _ in 0..2 {
+            let process = Member::join(&url, &config).await;
+            process.fleet.during(async { _ = process.calls("F") }).await;
+        }
+        assert_eq!(Member::join(&url, &config).await.state().await, State::Open);
+    }
 }

@@ -109,7 +109,7 @@ impl Fleet {
         if self.error().is_none() {
             // `keeping` may be in the middle of an exchange.
             tokio::select! {
-                _ = self.exchange(false) => {}
+                _ = self.catch_up(false) => {}
                 never = keeping => match never {},
             }
         }
@@ -118,7 +118,7 @@ impl Fleet {
 
     /// Reports what has happened here, and learns what has happened elsewhere.
     pub async fn sync(&self) -> Result<(), Error> {
-        self.exchange(true).await
+        self.catch_up(true).await
     }
 
     /// Why the breakers run by themselves at the moment, if they do.
@@ -136,6 +136,12 @@ impl Fleet {
             }
             let _ = self.exchange(is_poll || self.error().is_some()).await;
         }
+    }
+
+    /// The fleet's totals can meet a rule, and the process may not live to report that change later.
+    async fn catch_up(&self, with_all: bool) -> Result<(), Error> {
+        self.exchange(with_all).await?;
+        self.exchange(false).await
     }
 
     async fn exchange(&self, with_all: bool) -> Result<(), Error> {

@@ -1,6 +1,5 @@
 defaults:
   timeout: 2s
-  retry: {attempts: 2, delay: 250ms}
   breaker: {consecutive_failures: 3, open_for: 8s, probes: 2}
 
 upstreams:
