@@ -19,8 +19,8 @@ pub struct Permits {
     store: Arc<dyn Store>,
     /// By id and upstream.
     lent: Mutex<HashMap<(String, String), Lent>>,
-    /// When the board was last cut off from its fleet.
-    cut_off_at: Mutex<Option<Instant>>,
+    /// Permits lent until then may have been out while the board was cut off from its fleet.
+    excused_until: Mutex<Option<Instant>>,
 }
 
 struct Lent {
@@ -32,7 +32,7 @@ struct Lent {
 
 impl Permits {
     pub fn new(store: Arc<dyn Store>) -> Arc<Self> {
-        Arc::new(Self { store, lent: Mutex::default(), cut_off_at: Mutex::default() })
+        Arc::new(Self { store, lent: Mutex::default(), excused_until: Mutex::default() })
     }
 
     /// Returns its id. In a fleet that ends with this board's name, since the report may go to another.
@@ -49,7 +49,7 @@ impl Permits {
         let timer = tokio::spawn(async move {
             let began = Instant::now();
             sleep(limit).await;
-            if *this.cut_off_at.lock() >= Some(began) {
+            if *this.excused_until.lock() >= Some(began) {
                 this.lent.lock().remove(&expiring);
             }
             this.settle(&expiring, Verdict::Timeout.into(), "a permit was not reported in time");
@@ -77,7 +77,7 @@ impl Permits {
     /// A report may have gone to a board that could not pass it on, so the permits now out prove nothing
     /// by running out.
     pub(crate) fn excuse_silence(&self) {
-        *self.cut_off_at.lock() = Some(Instant::now() + BETWEEN_PULSES);
+        *self.excused_until.lock() = Some(Instant::now() + BETWEEN_PULSES);
     }
 
     /// A report that another board has passed on.

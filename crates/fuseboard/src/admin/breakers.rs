@@ -28,6 +28,10 @@ pub struct BreakerView {
 }
 
 impl BreakerView {
+    /// A closed breaker can hide failures that are too few for its rules, so its last error is shown
+    /// for this long.
+    pub const RECENT_SECONDS: f64 = 300.0;
+
     pub fn of(upstream: &Upstream) -> Self {
         let health = upstream.health();
         let seconds = |time: Option<Duration>| time.map(|time| time.as_millis() as f64 / 1000.0);

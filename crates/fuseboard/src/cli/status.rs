@@ -7,9 +7,6 @@ use crate::admin::{BreakerView, BudgetView, PipelineView, StoreView};
 use http::Method;
 use serde_json::json;
 
-/// A closed breaker can hide failures that are too few for its rules.
-const RECENT_SECONDS: f64 = 300.0;
-
 pub async fn run(remote: &Remote) -> Result<(), Exit> {
     let admin = remote.admin()?;
     let mut breakers: Vec<BreakerView> = admin.json(Method::GET, "/api/breakers").await?;
@@ -76,7 +73,9 @@ fn row(breaker: &BreakerView) -> [String; 7] {
         (Some(why), ..) => why.clone(),
         (None, _, Some(left)) => format!("rate limited: calls keep off for {left}"),
         (None, error, None) => {
-            let age = time(breaker.last_error_seconds_ago.filter(|&age| age < RECENT_SECONDS));
+            let age = time(
+                breaker.last_error_seconds_ago.filter(|&age| age < BreakerView::RECENT_SECONDS),
+            );
             age.zip(error.as_ref())
                 .map(|(age, error)| format!("last error {age} ago: {error}"))
                 .unwrap_or_default()

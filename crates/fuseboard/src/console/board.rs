@@ -17,8 +17,6 @@ use fuseboard_engine::{
 };
 use maud::{Markup, html};
 
-/// A closed breaker can hide failures that are too few for its rules.
-const RECENT_SECONDS: f64 = 300.0;
 const MOST_NAMED: usize = 4;
 
 pub async fn show(State(app): Shared) -> Page {
@@ -155,7 +153,7 @@ fn upstream_card(app: &App, upstream: &Upstream, it: &BreakerView) -> Markup {
         .last_error
         .as_ref()
         .zip(it.last_error_seconds_ago)
-        .filter(|(_, age)| tone != Tone::Good || *age < RECENT_SECONDS);
+        .filter(|(_, age)| tone != Tone::Good || *age < BreakerView::RECENT_SECONDS);
     html! {
         article.card.upstream.(tone.class()) id=(card_id("upstream", name)) tabindex="-1" aria-label=(text(name)) {
             header { h3 { (text(name)) } (tone.badge(&it.state)) }
