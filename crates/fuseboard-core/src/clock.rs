@@ -11,3 +11,9 @@ pub(crate) fn now() -> Instant {
 pub(crate) fn now() -> Instant {
     Instant::now()
 }
+
+/// `false` if a test has paused the clock, which the system's coarse one does not follow.
+pub(crate) fn is_real() -> bool {
+    let (before, ours) = (Instant::now(), now());
+    (before..=Instant::now()).contains(&ours)
+}

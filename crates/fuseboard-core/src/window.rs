@@ -56,6 +56,11 @@ impl<const N: usize> Window<N> {
         self.totals
     }
 
+    /// As of the latest entry.
+    pub(crate) fn totals(&self) -> [u64; N] {
+        self.totals
+    }
+
     pub(crate) fn clear(&mut self) {
         *self = Self::new(self.extent);
     }

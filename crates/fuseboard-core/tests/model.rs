@@ -118,7 +118,7 @@ impl Model {
     }
 }
 
-fn machine(s: &Settings) -> breaker::Machine {
+fn config(s: &Settings) -> breaker::Config {
     let secs = Duration::from_secs;
     let mut config = breaker::Config::off()
         .min_calls(s.min_calls as u32)
@@ -138,7 +138,7 @@ fn machine(s: &Settings) -> breaker::Machine {
     if let Some((limit, percent)) = s.slow {
         config = config.slow_call(secs(limit)).slow_rate(Share::percent(percent as u32));
     }
-    breaker::Machine::new(config).unwrap()
+    config
 }
 
 prop_compose! {
@@ -171,9 +171,35 @@ fn step() -> impl Strategy<Value = Step> {
 proptest! {
     #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, cases: 500, ..Config::default() })]
 
+    /// On the system's clock, so that successes pass without the lock. No limit on time is ever reached.
+    #[test]
+    fn a_shared_breaker_decides_as_its_machine_does(settings in settings(), steps in vec(step(), 1..200)) {
+        let settings = Settings { slow: None, open_for: 9999, window: settings.window.map(|_| 9999), ..settings };
+        let (log, changes) = std::sync::mpsc::channel();
+        let shared = breaker::Breaker::with_listener(config(&settings), move |it| log.send(it.cause).unwrap()).unwrap();
+        let (mut machine, now, mut calls) = (breaker::Machine::new(config(&settings)).unwrap(), Instant::now(), vec![]);
+        for step in steps {
+            if let Step::Begin | Step::Call(..) = step {
+                calls.extend(shared.acquire().ok().zip(machine.admit(now).ok()));
+            }
+            match step {
+                Step::End(.., outcome, _) | Step::Call(outcome, _) if !calls.is_empty() => {
+                    let which = if let Step::End(which, ..) = step { which } else { calls.len() - 1 };
+                    let (permit, ticket) = calls.remove(which % calls.len());
+                    permit.finish(outcome);
+                    machine.finish(ticket, outcome, Duration::ZERO, now);
+                }
+                Step::Reset | Step::Advance(1..4) => _ = (shared.reset(), machine.reset(now)),
+                _ => {}
+            }
+            prop_assert_eq!(shared.state(), machine.state(now));
+            prop_assert_eq!(changes.try_recv().ok(), machine.poll_change().map(|it| it.cause));
+        }
+    }
+
     #[test]
     fn the_breaker_follows_the_model(settings in settings(), steps in vec(step(), 1..200)) {
-        let mut breaker = machine(&settings);
+        let mut breaker = breaker::Machine::new(config(&settings)).unwrap();
         let mut model = Model { settings, state: State::Closed, since: 0, running: vec![], results: vec![] };
         let (origin, mut second) = (Instant::now(), 0);
         let (mut tickets, mut announced) = (vec![], State::Closed);

@@ -76,15 +76,15 @@ pub(crate) struct View {
 }
 
 impl Journal {
-    pub(super) fn result(&mut self, failed: bool, slow: bool, now: Instant) {
-        self.is_urgent |= failed;
+    pub(super) fn result(&mut self, new: Run, now: Instant) {
+        self.is_urgent |= new.failed;
         match self.results.back_mut() {
-            Some((run, at)) if (run.failed, run.slow) == (failed, slow) => {
-                (run.calls, *at) = (run.calls + 1, now);
+            Some((run, at)) if (run.failed, run.slow) == (new.failed, new.slow) => {
+                (run.calls, *at) = (run.calls + new.calls, now);
             }
             _ => {
                 self.results.drain(..self.results.len().saturating_sub(MOST_RUNS - 1));
-                self.results.push_back((Run { calls: 1, failed, slow }, now));
+                self.results.push_back((new, now));
             }
         }
     }

@@ -4,8 +4,10 @@
 //! generation that issued it. While half-open, running and passed probes never exceed `probes`,
 //! but for suspects that passed.
 
+#[cfg(feature = "redis")]
+use super::copy::Run;
 use super::{Cause, Change, Config, Outcome, Refused, State, rules::Tally};
-use crate::InvalidSetting;
+use crate::{InvalidSetting, window::Extent};
 use std::{
     collections::VecDeque,
     time::{Duration, Instant},
@@ -84,6 +86,18 @@ enum Role {
 }
 
 impl Ticket {
+    /// As a closed breaker issues it.
+    #[inline]
+    pub(super) fn of_call(generation: u64) -> Self {
+        Self { generation, role: Role::Call }
+    }
+
+    /// Set if a closed breaker issued it.
+    #[inline]
+    pub(super) fn closed_generation(&self) -> Option<u64> {
+        matches!(self.role, Role::Call).then_some(self.generation)
+    }
+
     /// Whether the call took one of a half-open breaker's probe slots.
     pub fn is_probe(&self) -> bool {
         matches!(self.role, Role::Probe { .. } | Role::PassedProbe)
@@ -177,7 +191,7 @@ impl Machine {
                 let failed = outcome == Outcome::Failure;
                 #[cfg(feature = "redis")]
                 if let Some(journal) = self.journal.as_mut().filter(|_| self.config.has_rules()) {
-                    journal.result(failed, self.config.is_slow(took), now);
+                    journal.result(Run { calls: 1, failed, slow: self.config.is_slow(took) }, now);
                 }
                 if let Some(cause) = self.tally.add(&self.config, failed, took, now) {
                     self.open(cause, now);
@@ -211,6 +225,27 @@ impl Machine {
     /// Takes the oldest change of state not yet taken. The latest 64 are kept.
     pub fn poll_change(&mut self) -> Option<Change> {
         self.changes.pop_front()
+    }
+
+    /// Set while it admits any call, and need not know how long one takes.
+    pub(super) fn closed_generation(&self) -> Option<u64> {
+        (matches!(self.phase, Phase::Closed) && self.config.slow_call.is_none())
+            .then_some(self.generation)
+    }
+
+    /// Set if, besides, successes can change nothing and a few milliseconds mean little to its window.
+    pub(super) fn calm_generation(&self) -> Option<u64> {
+        let is_brief = matches!(self.config.extent, Extent::Time(span) if span.as_secs() == 0);
+        self.closed_generation().filter(|_| !is_brief && self.tally.is_calm(&self.config))
+    }
+
+    /// Those of a calm spell, before anything else is done to the machine.
+    pub(super) fn add_successes(&mut self, calls: u64, at: Instant) {
+        #[cfg(feature = "redis")]
+        if let Some(journal) = self.journal.as_mut().filter(|_| self.config.has_rules()) {
+            journal.result(Run { calls, failed: false, slow: false }, at);
+        }
+        self.tally.add_successes(&self.config, calls, at);
     }
 
     #[cfg(feature = "tokio")]
@@ -249,7 +284,8 @@ impl Machine {
         if let Some(journal) = &mut self.journal {
             journal.is_urgent = true;
             if outcome == Outcome::Success {
-                journal.result(false, self.config.is_slow(took), now);
+                let slow = self.config.is_slow(took);
+                journal.result(Run { calls: 1, failed: false, slow }, now);
             }
         }
         match outcome {

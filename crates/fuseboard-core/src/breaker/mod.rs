@@ -21,6 +21,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod calm;
 mod config;
 #[cfg(feature = "redis")]
 mod copy;

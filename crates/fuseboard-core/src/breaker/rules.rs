@@ -26,7 +26,7 @@ impl Tally {
         const STEPS: u32 = 100;
         self.clear();
         match config.extent {
-            Extent::Last(calls) => (0..calls).for_each(|_| _ = self.window.add([1, 0, 0], now)),
+            Extent::Last(calls) => self.add_successes(config, calls.into(), now),
             Extent::Time(length) => {
                 let calls_by = |step| (per_second * (length / STEPS * step).as_secs_f64()) as u64;
                 for step in 1..=STEPS {
@@ -34,6 +34,22 @@ impl Tally {
                     self.window.add([calls_by(step) - calls_by(step - 1), 0, 0], at);
                 }
             }
+        }
+    }
+
+    /// Whether no number of successes could meet a rule, however the window moves meanwhile.
+    pub(super) fn is_calm(&self, config: &Config) -> bool {
+        let [_, failures, slow] = self.window.totals();
+        self.streak == 0
+            && config.rule_met_by(0, [config.min_calls.into(), failures, slow]).is_none()
+    }
+
+    pub(super) fn add_successes(&mut self, config: &Config, calls: u64, at: Instant) {
+        match config.extent {
+            Extent::Last(size) => {
+                (0..calls.min(size.into())).for_each(|_| _ = self.window.add([1, 0, 0], at));
+            }
+            Extent::Time(_) => _ = self.window.add([calls, 0, 0], at),
         }
     }
 

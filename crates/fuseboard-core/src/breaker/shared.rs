@@ -1,6 +1,6 @@
 //! The breaker behind a lock, with a clock and a listener.
 
-use super::{Change, Config, Machine, Outcome, Refused, State, Ticket};
+use super::{Change, Config, Machine, Outcome, Refused, State, Ticket, calm::Calm};
 use crate::{InvalidSetting, clock};
 use parking_lot::{Mutex, MutexGuard};
 use std::{
@@ -14,10 +14,14 @@ use std::{
 pub(crate) type Listener = Box<dyn Fn(&Change) + Send + Sync>;
 
 /// A breaker that threads share. Clones are the same breaker.
+///
+/// While it is closed, has few recent failures and has no [`slow_call`](Config::slow_call) rule, a
+/// successful call takes no lock and threads do not slow each other down.
 #[derive(Clone)]
 pub struct Breaker(Arc<Shared>);
 
 struct Shared {
+    calm: Calm,
     locked: Mutex<Locked>,
     listener: Listener,
     #[cfg(feature = "tokio")]
@@ -30,6 +34,8 @@ pub(super) struct Locked {
     pub(super) member: Option<super::member::Member>,
     /// Some thread is running the listener, and will deliver any further change as well.
     announcing: bool,
+    /// Set during a calm spell.
+    calm_since: Option<Instant>,
 }
 
 impl Breaker {
@@ -59,7 +65,9 @@ impl Breaker {
         listener: impl Fn(&Change) + Send + Sync + 'static,
     ) -> Result<Self, InvalidSetting> {
         Ok(Self(Arc::new(Shared {
+            calm: Calm::default(),
             locked: Mutex::new(Locked {
+                calm_since: None,
                 machine: Machine::new(config)?,
                 announcing: false,
                 #[cfg(feature = "redis")]
@@ -72,8 +80,11 @@ impl Breaker {
     }
 
     /// Asks to make a call.
+    #[inline]
     pub fn acquire(&self) -> Result<Permit<'_>, Refused> {
-        self.permit(Machine::admit)
+        let Some(generation) = self.0.calm.closed() else { return self.permit(Machine::admit) };
+        let ticket = Some(Ticket::of_call(generation));
+        Ok(Permit { breaker: Cow::Borrowed(self), ticket, began: None, took: None })
     }
 
     #[cfg(feature = "tokio")]
@@ -87,18 +98,18 @@ impl Breaker {
     ) -> Result<Permit<'_>, Refused> {
         self.with(|machine, now| {
             let ticket = Some(admit(machine, now)?);
-            Ok(Permit { breaker: Cow::Borrowed(self), ticket, began: now, took: None })
+            Ok(Permit { breaker: Cow::Borrowed(self), ticket, began: Some(now), took: None })
         })
     }
 
     /// Whether [`acquire`](Self::acquire) would succeed. It takes no probe slot.
     pub fn check(&self) -> Result<(), Refused> {
-        self.with(Machine::check)
+        self.0.calm.closed().map_or_else(|| self.with(Machine::check), |_| Ok(()))
     }
 
     /// The state now.
     pub fn state(&self) -> State {
-        self.with(Machine::state)
+        self.0.calm.closed().map_or_else(|| self.with(Machine::state), |_| State::Closed)
     }
 
     /// Opens a closed or half-open breaker as a rule would: probes follow after the pause.
@@ -146,7 +157,13 @@ impl Breaker {
     pub(super) fn with_all<T>(&self, step: impl FnOnce(&mut Locked, Instant) -> T) -> T {
         let now = clock::now();
         let mut locked = self.0.locked.lock();
+        if let Some(since) = locked.calm_since.take()
+            && let calls @ 1.. = self.0.calm.end()
+        {
+            locked.machine.add_successes(calls, since);
+        }
         let result = step(&mut locked, now);
+        self.0.calm.set_closed(locked.machine.closed_generation());
         #[cfg(feature = "redis")]
         if locked.machine.journal.as_mut().is_some_and(|it| std::mem::take(&mut it.is_urgent)) {
             locked.member.iter().for_each(|member| member.bell.notify_one());
@@ -183,7 +200,8 @@ impl fmt::Debug for Breaker {
 pub struct Permit<'a> {
     breaker: Cow<'a, Breaker>,
     ticket: Option<Ticket>,
-    began: Instant,
+    /// Left out if no rule asks how long the call took.
+    began: Option<Instant>,
     /// The time to a stream's first content.
     took: Option<Duration>,
 }
@@ -197,14 +215,15 @@ impl Permit<'_> {
     /// Reports a stream's first content. Its speed is judged by this moment, and a probe succeeds
     /// here: see [`Machine::first_content`].
     pub fn first_content(&mut self) {
-        let Some(ticket) = &mut self.ticket else { return };
+        let (Some(ticket), Some(began)) = (&mut self.ticket, self.began) else { return };
         self.breaker.with(|machine, now| {
-            let took = self.took.get_or_insert(now.saturating_duration_since(self.began));
+            let took = self.took.get_or_insert(now.saturating_duration_since(began));
             machine.first_content(ticket, *took, now);
         });
     }
 
     /// Reports the result.
+    #[inline]
     pub fn finish(mut self, outcome: Outcome) {
         self.report(outcome);
     }
@@ -215,16 +234,30 @@ impl Permit<'_> {
         Permit { breaker, ticket: self.ticket.take(), began: self.began, took: self.took }
     }
 
+    #[inline]
     fn report(&mut self, outcome: Outcome) {
         let Some(ticket) = self.ticket.take() else { return };
-        self.breaker.with(|machine, now| {
-            let took = self.took.unwrap_or(now.saturating_duration_since(self.began));
-            machine.finish(ticket, outcome, took, now);
+        let is_counted =
+            |generation| outcome == Outcome::Success && self.breaker.0.calm.count(generation);
+        if !ticket.closed_generation().is_some_and(is_counted) {
+            self.tell_machine(ticket, outcome);
+        }
+    }
+
+    fn tell_machine(&self, ticket: Ticket, outcome: Outcome) {
+        self.breaker.with_all(|Locked { machine, calm_since, .. }, now| {
+            let took = self.took.or(self.began.map(|began| now.saturating_duration_since(began)));
+            machine.finish(ticket, outcome, took.unwrap_or_default(), now);
+            if let Some(generation) = machine.calm_generation().filter(|_| clock::is_real()) {
+                self.breaker.0.calm.begin(generation);
+                *calm_since = Some(now);
+            }
         });
     }
 }
 
 impl Drop for Permit<'_> {
+    #[inline]
     fn drop(&mut self) {
         self.report(Outcome::Neutral);
     }

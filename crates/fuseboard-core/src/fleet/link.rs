@@ -52,7 +52,9 @@ impl Address {
         let server = url.into_connection_info()?;
         // With RESP3, the connection that is known to work is also the one that listens.
         let settings = server.redis_settings().clone().set_protocol(ProtocolVersion::RESP3);
-        Ok(Self { server: server.set_redis_settings(settings), prefix })
+        // Commands share a connection, and with Nagle's algorithm each would wait for the one before.
+        let tcp = server.tcp_settings().clone().set_nodelay(true);
+        Ok(Self { server: server.set_redis_settings(settings).set_tcp_settings(tcp), prefix })
     }
 
     /// Channels belong to the whole server, so they name the database too.
