@@ -25,10 +25,9 @@ impl Held {
         Self { first: Bytes::new(), joined: BytesMut::new(), room: limit, expected: 0 }
     }
 
-    /// For a body that may have announced its length.
-    pub fn for_body(body: &impl hyper::body::Body, limit: usize) -> Result<Self, TooLarge> {
-        let expected =
-            usize::try_from(body.size_hint().lower()).ok().filter(|&length| length <= limit);
+    /// For a body that has announced this length, or zero if it has announced none.
+    pub fn expecting(length: u64, limit: usize) -> Result<Self, TooLarge> {
+        let expected = usize::try_from(length).ok().filter(|&length| length <= limit);
         Ok(Self { expected: expected.ok_or(TooLarge)?, ..Self::new(limit) })
     }
 

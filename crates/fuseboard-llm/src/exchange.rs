@@ -13,6 +13,7 @@ use crate::{
 use bytes::Bytes;
 use fuseboard_core::Verdict;
 use http::{HeaderMap, HeaderName, HeaderValue, Response, Uri, header};
+use std::borrow::Cow;
 
 /// The newer version refuses more, and adds nothing that a translation needs.
 const ANTHROPIC_VERSION: HeaderValue = HeaderValue::from_static("2023-06-01");
@@ -51,8 +52,10 @@ impl Exchange {
     }
 
     /// Fits the caller's headers to the upstream's API.
-    pub fn fit_request(&self, headers: &mut HeaderMap) {
+    pub fn fit_request<'a>(&self, callers: &'a HeaderMap) -> Cow<'a, HeaderMap> {
+        let mut fitted = Cow::Borrowed(callers);
         if self.is_translated() {
+            let headers = fitted.to_mut();
             let is_foreign = |name: &&HeaderName| {
                 ["anthropic-", "openai-", "x-stainless-"]
                     .iter()
@@ -63,9 +66,10 @@ impl Exchange {
             }
             move_key(headers, self.provider);
         }
-        if self.provider == Provider::Anthropic {
-            headers.entry(anthropic::VERSION_HEADER).or_insert(ANTHROPIC_VERSION);
+        if self.provider == Provider::Anthropic && !fitted.contains_key(anthropic::VERSION_HEADER) {
+            fitted.to_mut().insert(anthropic::VERSION_HEADER, ANTHROPIC_VERSION);
         }
+        fitted
     }
 
     /// Fits the head of an answer, or of an error, to the caller's API.

@@ -19,7 +19,7 @@ where
         Code::TooLarge
             .with(format!("the body is larger than max_body ({})", ByteSize(max_body as u64)))
     };
-    let mut held = Held::for_body(&body, max_body).map_err(|_| too_large())?;
+    let mut held = Held::expecting(body.size_hint().lower(), max_body).map_err(|_| too_large())?;
     while !body.is_end_stream() {
         let frame = tokio::time::timeout(BODY_SILENCE, body.frame()).await;
         let Some(frame) = frame.map_err(|_| Code::BadRequest.with("the body stopped arriving"))?

@@ -7,7 +7,6 @@ use super::{
 };
 use crate::{
     body::Held,
-    headers::drop_hop_by_hop,
     plan::{AgentPlan, Streaming},
     upstream::{AnswerBody, Fault},
 };
@@ -90,9 +89,8 @@ async fn send_and_read(
     let received = timeout_at(began + limit, async {
         loop {
             let request = || upstream.target.request(call, exchange.as_ref(), trace);
-            let (mut head, body) = upstream.pool.send(request, began, sent).await?.into_parts();
+            let (head, body) = upstream.pool.send(request, began, sent).await?;
             *status = Some(head.status);
-            drop_hop_by_hop(&mut head.headers);
             let succeeded = head.status.is_success()
                 && upstream
                     .configured_verdict(head.status)

@@ -8,8 +8,8 @@ use crate::{
 use bytes::Bytes;
 use fuseboard_core::Verdict;
 use fuseboard_llm::{Exchange, NoAnswer, Report, Route, Step, Stream};
-use std::time::Duration;
-use tokio::time::{Instant, timeout_at};
+use std::{future::poll_fn, pin::Pin, task::Poll, time::Duration};
+use tokio::time::{Instant, Sleep, sleep_until};
 
 pub(super) struct Piece {
     pub(super) bytes: Bytes,
@@ -34,6 +34,8 @@ pub(super) struct Feed {
     silence: Duration,
     /// All the time spent waiting for the upstream.
     waited: Duration,
+    /// One for the whole stream, since putting a timer off costs less than setting a new one.
+    alarm: Pin<Box<Sleep>>,
 }
 
 enum Reader {
@@ -57,7 +59,8 @@ impl Feed {
             Some(it) => Reader::Model(it.stream(upstream.max_body).into(), it.route()),
         };
         let (timeouts, waited) = (upstream.plan.timeouts, began.elapsed());
-        Self { body, reader, timeouts, began, has_content: false, silence: waited, waited }
+        let alarm = Box::pin(sleep_until(began));
+        Self { body, reader, timeouts, began, has_content: false, silence: waited, waited, alarm }
     }
 
     /// Not to be called after a piece with an end.
@@ -133,7 +136,12 @@ impl Feed {
         if until <= now {
             return Err(late);
         }
-        let chunk = timeout_at(until, self.body.chunk()).await.unwrap_or(Err(late));
+        self.alarm.as_mut().reset(until);
+        let chunk = poll_fn(|cx| match self.body.poll_chunk(cx) {
+            Poll::Pending => self.alarm.as_mut().poll(cx).map(|()| Err(late.clone())),
+            ready => ready,
+        });
+        let chunk = chunk.await;
         let waited = now.elapsed();
         self.silence += waited;
         self.waited += waited;

@@ -184,7 +184,7 @@ impl Script {
                         .keep_alive(false)
                         .serve_connection(TokioIo::new(far), service),
                 );
-                Ok(Connection::over(TokioIo::new(near)).await?)
+                Ok(Connection::over(near))
             })
         })
     }

@@ -67,18 +67,18 @@ impl Context {
         }
     }
 
-    fn text(self) -> [u8; 55] {
-        let mut text = [b'-'; 55];
-        for (place, number) in [
-            (0..2, 0),
-            (3..35, self.trace),
-            (36..52, self.span.into()),
-            (53..55, self.flags.into()),
-        ] {
-            for (index, digit) in text[place].iter_mut().rev().enumerate() {
-                *digit = b"0123456789abcdef"[(number >> (4 * index)) as usize & 15];
+    pub(crate) fn text(self) -> [u8; 55] {
+        let mut text = *b"00-00000000000000000000000000000000-0000000000000000-00";
+        let mut put = |start: usize, bytes: &[u8]| {
+            for (digits, byte) in text[start..].chunks_exact_mut(2).zip(bytes) {
+                digits.copy_from_slice(
+                    &[byte >> 4, byte & 15].map(|it| b"0123456789abcdef"[it as usize]),
+                );
             }
-        }
+        };
+        put(3, &self.trace.to_be_bytes());
+        put(36, &self.span.to_be_bytes());
+        put(53, &[self.flags]);
         text
     }
 }

@@ -1,6 +1,5 @@
 //! One thing that can fail, with its policy and its connections.
 
-mod early_answer;
 mod fault;
 mod health;
 mod judge;
@@ -8,6 +7,7 @@ mod network;
 mod pool;
 mod signs;
 mod target;
+mod wire;
 
 pub(crate) use fault::Fault;
 pub use health::Health;
@@ -15,7 +15,7 @@ pub(crate) use judge::Judged;
 pub(crate) use network::{Dial, Network};
 pub(crate) use pool::AnswerBody;
 #[cfg(test)]
-pub(crate) use pool::Connection;
+pub(crate) use wire::Connection;
 
 use crate::{
     StartError,

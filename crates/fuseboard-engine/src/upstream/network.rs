@@ -1,11 +1,11 @@
 //! New connections: DNS, TCP and TLS.
 
-use super::pool::Connection;
+use super::wire::Connection;
 use crate::{BoxError, plan::UpstreamPlan};
 use futures_util::future::BoxFuture;
 use http::uri::Scheme;
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
-use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::{client::legacy::connect::HttpConnector, rt::TokioIo};
 use std::{io, time::Duration};
 use tower_service::Service;
 
@@ -61,7 +61,7 @@ where
         let connecting = connector.clone().call(url.clone());
         Box::pin(async move {
             let stream = connecting.await.map_err(Into::into)?;
-            Ok(Connection::over(stream).await?)
+            Ok(Connection::over(TokioIo::new(stream)))
         })
     })
 }

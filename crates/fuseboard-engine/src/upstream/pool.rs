@@ -1,15 +1,21 @@
-//! An upstream's connections. It is not hyper-util's pool because a verdict needs two facts that
-//! one hides: whether a request left, and whether its connection had been idle.
+//! An upstream's connections. A verdict needs two facts from here: whether a request left, and whether
+//! its connection had been idle.
 
-use super::{Dial, Fault, early_answer::EarlyAnswer};
-use crate::{body::Held, plan::UpstreamPlan, root_cause};
+use super::{
+    Dial, Fault,
+    wire::{Broken, Connection, Request},
+};
+use crate::{plan::UpstreamPlan, root_cause};
 use bytes::Bytes;
-use http::{Request, Response};
-use http_body_util::{BodyExt, Full};
-use hyper::{body::Incoming, client::conn::http1};
+use http::response::Parts;
 use parking_lot::Mutex;
-use std::{collections::VecDeque, sync::Arc, time::Duration};
-use tokio::{task::AbortHandle, time::Instant};
+use std::{
+    future::poll_fn,
+    sync::{Arc, Weak},
+    task::{Context, Poll},
+    time::Duration,
+};
+use tokio::time::Instant;
 
 /// Under the 60 s after which load balancers commonly close a connection.
 const IDLE_LIMIT: Duration = Duration::from_secs(50);
@@ -19,43 +25,29 @@ const IDLE_LIMIT_NOT_IDEMPOTENT: Duration = Duration::from_secs(1);
 const CROSSED_WITHIN: Duration = Duration::from_millis(500);
 /// How long the end of a body may trail a stream's last frame.
 const DRAIN_LIMIT: Duration = Duration::from_secs(1);
-
-/// Dropping it closes the socket, even in the middle of a write that the upstream is not reading.
-pub(crate) struct Connection {
-    sender: http1::SendRequest<Full<Bytes>>,
-    driver: AbortHandle,
-}
-
-impl Connection {
-    pub(crate) async fn over(
-        stream: impl hyper::rt::Read + hyper::rt::Write + Unpin + Send + 'static,
-    ) -> hyper::Result<Self> {
-        let (sender, driver) = http1::handshake(EarlyAnswer(stream)).await?;
-        Ok(Self { sender, driver: tokio::spawn(driver).abort_handle() })
-    }
-}
-
-impl Drop for Connection {
-    fn drop(&mut self) {
-        self.driver.abort();
-    }
-}
-
-/// Oldest first. The bulkhead bounds its length.
-type Idle = Arc<Mutex<VecDeque<(Instant, Connection)>>>;
+/// How often idle connections are looked over, to close those that the upstream has closed.
+const SWEEP_EVERY: Duration = Duration::from_secs(2);
 
 pub(crate) struct Pool {
     dial: Dial,
-    idle: Idle,
+    idle: Arc<Mutex<Idle>>,
     connect_timeout: Duration,
     idempotent: bool,
 }
 
+struct Idle {
+    /// Oldest first. The bulkhead bounds their number.
+    connections: Vec<(Instant, Box<Connection>)>,
+    limit: Duration,
+    is_swept: bool,
+}
+
 impl Pool {
     pub(super) fn new(dial: Dial, plan: &UpstreamPlan) -> Self {
+        let limit = if plan.idempotent { IDLE_LIMIT } else { IDLE_LIMIT_NOT_IDEMPOTENT };
         Self {
             dial,
-            idle: Idle::default(),
+            idle: Arc::new(Mutex::new(Idle { connections: Vec::new(), limit, is_swept: false })),
             connect_timeout: plan.timeouts.connect,
             idempotent: plan.idempotent,
         }
@@ -65,78 +57,91 @@ impl Pool {
     /// request may have left, since this future can be dropped.
     pub(crate) async fn send(
         &self,
-        request: impl Fn() -> Result<Request<Full<Bytes>>, Fault>,
+        request: impl Fn() -> Result<Request, Fault>,
         now: Instant,
         sent: &mut bool,
-    ) -> Result<Response<AnswerBody>, Fault> {
+    ) -> Result<(Parts, AnswerBody), Fault> {
         let mut pooled = self.take(now);
         loop {
             let was_idle = pooled.is_some();
             let mut connection = match pooled.take() {
                 Some(connection) => connection,
-                None => self.connect().await?,
+                None => Box::pin(self.connect()).await?,
             };
-            let answer = connection.sender.try_send_request(request()?);
+            let answer = connection.ask(request()?);
             *sent = true;
-            let failure = match answer.await {
-                Ok(answer) => {
-                    let home = Some((connection, self.idle.clone()));
-                    return Ok(answer.map(|incoming| AnswerBody { incoming, home }));
+            let broken = match answer.await {
+                Ok(head) => {
+                    let (connection, home) = (Some(connection), self.idle.clone());
+                    return Ok((head, AnswerBody { connection, home }));
                 }
-                Err(failure) => failure,
+                Err(broken) => broken,
             };
-            let unsent = failure.message().is_some();
-            let crossed =
-                self.idempotent && !failure.error().is_parse() && now.elapsed() < CROSSED_WITHIN;
-            let closed_while_idle = was_idle && (unsent || crossed);
-            *sent = !unsent && !closed_while_idle;
-            if !closed_while_idle {
-                return Err(Fault::Lost(root_cause(failure.error())));
+            let is_close = !matches!(broken, Broken::Malformed(_));
+            if !(was_idle && is_close && self.idempotent && now.elapsed() < CROSSED_WITHIN) {
+                return Err(broken.into());
             }
+            *sent = false;
         }
     }
 
-    fn take(&self, now: Instant) -> Option<Connection> {
-        let limit = if self.idempotent { IDLE_LIMIT } else { IDLE_LIMIT_NOT_IDEMPOTENT };
-        let mut idle = self.idle.lock();
-        while idle.front().is_some_and(|(since, _)| now - *since > limit) {
-            idle.pop_front();
-        }
-        std::iter::from_fn(|| idle.pop_back())
-            .map(|(_, connection)| connection)
-            .find(|it| it.sender.is_ready())
+    fn take(&self, now: Instant) -> Option<Box<Connection>> {
+        let Idle { connections, limit, .. } = &mut *self.idle.lock();
+        std::iter::from_fn(|| connections.pop()).find_map(|(since, mut connection)| {
+            (now - since <= *limit && connection.is_open()).then_some(connection)
+        })
     }
 
-    async fn connect(&self) -> Result<Connection, Fault> {
+    async fn connect(&self) -> Result<Box<Connection>, Fault> {
         match tokio::time::timeout(self.connect_timeout, (self.dial)()).await {
-            Ok(connected) => connected.map_err(|error| Fault::Connect(root_cause(&*error))),
+            Ok(Ok(connection)) => Ok(connection.into()),
+            Ok(Err(error)) => Err(Fault::Connect(root_cause(&*error))),
             Err(_) => Err(Fault::ConnectTimeout(self.connect_timeout)),
+        }
+    }
+}
+
+/// Ends when no connection is idle.
+async fn sweep(idle: Weak<Mutex<Idle>>) {
+    loop {
+        tokio::time::sleep(SWEEP_EVERY).await;
+        let Some(idle) = idle.upgrade() else { return };
+        let (Idle { connections, limit, is_swept }, now) = (&mut *idle.lock(), Instant::now());
+        connections
+            .retain_mut(|(since, connection)| now - *since <= *limit && connection.is_open());
+        if connections.is_empty() {
+            return *is_swept = false;
         }
     }
 }
 
 /// Read to its end, it gives its connection back to the pool. Dropped sooner, it closes it.
 pub(crate) struct AnswerBody {
-    incoming: Incoming,
-    home: Option<(Connection, Idle)>,
+    connection: Option<Box<Connection>>,
+    home: Arc<Mutex<Idle>>,
 }
 
 impl AnswerBody {
-    pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, Fault> {
-        while let Some(frame) = self.incoming.frame().await {
-            if let Ok(data) = frame.map_err(|error| Fault::Lost(root_cause(&error)))?.into_data() {
-                return Ok(Some(data));
+    pub(crate) fn poll_chunk(&mut self, cx: &mut Context) -> Poll<Result<Option<Bytes>, Fault>> {
+        let Some(connection) = &mut self.connection else { return Poll::Ready(Ok(None)) };
+        let chunk = connection.poll_chunk(cx)?;
+        if let Poll::Ready(None) = chunk
+            && let Some(mut connection) = self.connection.take()
+            && connection.rest()
+        {
+            let (now, mut idle) = (Instant::now(), self.home.lock());
+            idle.connections.push((now, connection));
+            if !std::mem::replace(&mut idle.is_swept, true) {
+                tokio::spawn(tokio::task::coop::unconstrained(sweep(Arc::downgrade(&self.home))));
             }
         }
-        if let Some((connection, idle)) = self.home.take() {
-            idle.lock().push_back((Instant::now(), connection));
-        }
-        Ok(None)
+        chunk.map(Ok)
     }
 
     pub(crate) async fn read_whole(mut self, limit: usize) -> Result<Bytes, Fault> {
-        let mut held = Held::for_body(&self.incoming, limit).map_err(|_| Fault::TooLarge)?;
-        while let Some(chunk) = self.chunk().await? {
+        let Some(connection) = &self.connection else { return Ok(Bytes::new()) };
+        let mut held = connection.holder(limit).map_err(|_| Fault::TooLarge)?;
+        while let Some(chunk) = poll_fn(|cx| self.poll_chunk(cx)).await? {
             held.push(chunk).map_err(|_| Fault::TooLarge)?;
         }
         Ok(held.into_bytes())
@@ -144,7 +149,7 @@ impl AnswerBody {
 
     /// Saves the connection of a stream whose last frame came before the end of its body.
     pub(crate) fn drain(self) {
-        if self.home.is_some() {
+        if self.connection.is_some() {
             tokio::spawn(tokio::time::timeout(DRAIN_LIMIT, self.read_whole(1024)));
         }
     }

@@ -1,25 +1,32 @@
 //! Turns a call into the request for one upstream.
 
-use super::Fault;
+use super::{Fault, wire::Request};
 use crate::{
     Call, Payload,
-    headers::{API_KEYS, is_credential},
+    headers::{API_KEYS, TRACEPARENT, is_credential},
     plan::{Api, UpstreamPlan},
     trace::Context,
 };
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use fuseboard_llm::{Exchange, Supplied};
-use http::{HeaderMap, HeaderValue, Method, Request, Response, Uri, header};
-use http_body_util::Full;
+use http::{HeaderName, HeaderValue, Method, Response, Uri, header};
 use memchr::memmem;
+use std::borrow::Cow;
 
 /// A shorter value is a placeholder such as `none`, and hiding it would garble errors.
 const SHORTEST_SECRET: usize = 8;
+const USUAL_HEAD: usize = 600;
+/// Copying this much behind the head costs less than a second write.
+const SMALL_WRITE: usize = 16 * 1024;
 
 pub(crate) struct Target {
     /// Where a service's call with no path or query of its own goes.
     uri: Uri,
-    headers: HeaderMap,
+    /// The upstream's own headers, as they are sent.
+    own_lines: Vec<u8>,
+    /// Those of a caller's that give way to them.
+    replaced: Vec<HeaderName>,
+    sends_trace: bool,
     secrets: Vec<Vec<u8>>,
     pub(crate) supplied: Supplied,
 }
@@ -41,13 +48,20 @@ impl Target {
         let secrets = credentials
             .iter()
             .filter_map(|(_, value)| value.as_bytes().rsplit(|&byte| byte == b' ').next());
+        let mut own_lines = Vec::new();
+        headers.iter().for_each(|(name, value)| add_line(&mut own_lines, name, value.as_bytes()));
+        let keys = API_KEYS.into_iter().filter(|_| supplied.credentials);
+        let replaced =
+            headers.keys().cloned().chain([header::CONTENT_LENGTH, TRACEPARENT]).chain(keys);
         Ok(Self {
+            own_lines,
+            replaced: replaced.collect(),
+            sends_trace: !headers.contains_key(TRACEPARENT),
             uri: join(&plan.url, "", None)?,
             secrets: secrets
                 .filter(|secret| secret.len() >= SHORTEST_SECRET)
                 .map(Vec::from)
                 .collect(),
-            headers,
             supplied,
         })
     }
@@ -57,33 +71,46 @@ impl Target {
         call: &Call,
         exchange: Option<&Exchange>,
         trace: Context,
-    ) -> Result<Request<Full<Bytes>>, Fault> {
+    ) -> Result<Request, Fault> {
         let (method, uri, body) = match (&call.payload, exchange) {
-            (_, Some(Exchange { uri, body, .. })) => (Method::POST, uri.clone(), body.clone()),
+            (_, Some(Exchange { uri, body, .. })) => (&Method::POST, Cow::Borrowed(uri), body),
             (Payload::Service { method, path, query, body }, None) => {
                 let uri = match (path.as_str(), query.as_deref()) {
-                    ("", None) => self.uri.clone(),
-                    (path, query) => join(&self.uri, path, query).map_err(|_| Fault::UrlTooLong)?,
+                    ("", None) => Cow::Borrowed(&self.uri),
+                    (path, query) => {
+                        Cow::Owned(join(&self.uri, path, query).map_err(|_| Fault::UrlTooLong)?)
+                    }
                 };
-                (method.clone(), uri, body.clone())
+                (method, uri, body)
             }
             (_, None) => return Err(Fault::Unfit("it is a service, not a model".into())),
         };
-        let mut request = Request::new(Full::new(body));
-        (*request.method_mut(), *request.uri_mut(), *request.headers_mut()) =
-            (method, uri, call.headers.clone());
-        let headers = request.headers_mut();
-        exchange.iter().for_each(|exchange| exchange.fit_request(headers));
-        trace.put_in(headers);
-        if self.supplied.credentials {
-            for name in API_KEYS {
-                headers.remove(name);
-            }
+        let (copied, shared) = if body.len() <= SMALL_WRITE {
+            (&body[..], Bytes::new())
+        } else {
+            (&[][..], body.clone())
+        };
+        let mut head = Vec::with_capacity(USUAL_HEAD + copied.len());
+        let path = uri.path_and_query().map_or("/", |path| path.as_str());
+        for part in [method.as_str(), " ", path, " HTTP/1.1\r\n"] {
+            head.extend_from_slice(part.as_bytes());
         }
-        for (name, value) in &self.headers {
-            headers.insert(name, value.clone());
+        head.extend_from_slice(&self.own_lines);
+        let callers =
+            exchange.map_or(Cow::Borrowed(&call.headers), |it| it.fit_request(&call.headers));
+        for (name, value) in callers.iter().filter(|(name, _)| !self.replaced.contains(name)) {
+            add_line(&mut head, name, value.as_bytes());
         }
-        Ok(request)
+        if self.sends_trace {
+            add_line(&mut head, &TRACEPARENT, &trace.text());
+        }
+        if !body.is_empty() || call.headers.contains_key(header::CONTENT_LENGTH) {
+            let mut digits = itoa::Buffer::new();
+            add_line(&mut head, &header::CONTENT_LENGTH, digits.format(body.len()).as_bytes());
+        }
+        head.extend_from_slice(b"\r\n");
+        head.extend_from_slice(copied);
+        Ok(Request { method: method.clone(), bytes: Bytes::from(head).chain(shared) })
     }
 
     /// Some servers quote a bad key in their error, and the board's key is not the caller's to see.
@@ -98,6 +125,13 @@ impl Target {
                 *error.body_mut() = body.into();
             }
         }
+    }
+}
+
+/// The types of `http` hold no line break, so nothing can end a line early.
+fn add_line(head: &mut Vec<u8>, name: &HeaderName, value: &[u8]) {
+    for part in [name.as_ref(), &b": "[..], value, b"\r\n"] {
+        head.extend_from_slice(part);
     }
 }
 

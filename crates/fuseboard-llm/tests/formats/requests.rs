@@ -162,11 +162,11 @@ fn headers_pass_within_an_api_and_a_key_finds_its_place_between_two() {
     let fitted = |route, provider| {
         let theirs =
             [("authorization", "Bearer k"), ("anthropic-beta", "b"), ("anthropic-version", "new")];
-        let mut headers: HeaderMap = theirs
+        let headers: HeaderMap = theirs
             .iter()
             .map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap()))
             .collect();
-        exchange(route, provider, json!({})).fit_request(&mut headers);
+        let headers = exchange(route, provider, json!({})).fit_request(&headers);
         let mut lines: Vec<_> = headers
             .iter()
             .map(|(name, value)| format!("{name}: {}", value.to_str().unwrap()))

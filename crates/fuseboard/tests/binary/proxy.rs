@@ -167,7 +167,7 @@ fn a_cut_or_oversized_answer_is_unreachable() {
     let board = Board::start(&format!(
         "max_body: 1KiB\nupstreams: {{u: {{url: '{url}', retry: off}}}}\nagents: {{a: {{upstreams: [u]}}}}"
     ));
-    for (path, told) in [("cut", "lost"), ("junk", "invalid HTTP"), ("large", "max_body")] {
+    for (path, told) in [("cut", "lost"), ("junk", "not valid HTTP"), ("large", "max_body")] {
         assert!(
             board.get(&format!("/agents/a/{path}")).error(502, "unreachable").contains(told),
             "{path}"

@@ -1,5 +1,7 @@
 //! Accepts connections and speaks HTTP/1.1 on them, for both ports.
 
+mod joined;
+
 use fuseboard_engine::BoxError;
 use http::{Request, Response};
 use hyper::{
@@ -8,6 +10,7 @@ use hyper::{
     service::{Service, service_fn},
 };
 use hyper_util::rt::{TokioIo, TokioTimer};
+use joined::Joined;
 use std::{
     io,
     net::SocketAddr,
@@ -68,7 +71,7 @@ where
         tokio::spawn(async move {
             let _ = stream.set_nodelay(true);
             let served = {
-                let mut guarded = pin!(TimeoutWriter::new(&mut stream));
+                let mut guarded = pin!(TimeoutWriter::new(Joined(&mut stream)));
                 guarded.as_mut().set_timeout_pinned(Some(WRITE_TIMEOUT));
                 let asked = AtomicBool::new(false);
                 let service = service_fn({
