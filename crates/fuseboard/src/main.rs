@@ -19,6 +19,10 @@ mod sites;
 mod storage;
 mod telemetry;
 
+/// Events are made on one thread and freed on another, which costs glibc's allocator a fifth of the board's CPU.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     cli::main()
 }

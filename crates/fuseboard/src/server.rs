@@ -25,10 +25,11 @@ use hyper::service::service_fn;
 use hyper_util::service::TowerToHyperService;
 use std::{
     future::pending,
+    panic::resume_unwind,
     path::PathBuf,
     sync::{Arc, atomic::Ordering},
 };
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, task::JoinSet};
 
 pub struct Server {
     pub live: Live,
@@ -132,6 +133,8 @@ impl Server {
             TowerToHyperService::new(admin::routes(live.clone())),
             pending(),
         );
+        // On the runtime's own threads, which the calls and runs that it serves can wake cheaply.
+        let mut moving_events = JoinSet::from_iter([moving_events]);
         tokio::select! {
             () = serving => {}
             () = sharing_breakers => {}
@@ -140,7 +143,9 @@ impl Server {
             () = it.alerts.keep() => {}
             () = it.traffic.keep(&it.pipelines) => {}
             () = admin => {}
-            () = moving_events => {}
+            Some(Err(ended)) = moving_events.join_next() => {
+                ended.try_into_panic().into_iter().for_each(|panic| resume_unwind(panic));
+            }
         }
     }
 

@@ -11,7 +11,7 @@ use fuseboard_store::{
     Accepted, Applied, Batch, Bodies, Event, Forget, Lane, Millis, NewEvent, Queue, State,
     StoreError, Switch,
 };
-use futures_util::FutureExt;
+use futures_util::{FutureExt, future::join};
 use std::{
     collections::HashMap,
     panic::AssertUnwindSafe,
@@ -65,13 +65,27 @@ pub(super) struct Scheduler {
     retry_at: Option<Instant>,
     started: Instant,
     drained: Option<oneshot::Sender<()>>,
+    /// Passed on once the next batch is on its way, so that the store does not stand idle meanwhile.
+    stored: Option<Stored>,
+}
+
+/// A batch that the store has applied, and who has still to hear of it.
+struct Stored {
+    batch: Arc<Batch>,
+    applied: Applied,
+    news: Vec<News>,
+    of_runs: usize,
+    waiting: Vec<Waiting>,
+    /// For each claim, whether it is for a probe.
+    probes: Vec<bool>,
 }
 
 impl Scheduler {
     pub(super) fn new(pipelines: Arc<Pipelines>, inbox: mpsc::Receiver<Request>) -> Self {
         let slots = pipelines.queues().into_iter().map(|queue| (queue, Slots::new())).collect();
         let (runs, finished, started) = (JoinSet::new(), Vec::new(), Instant::now());
-        Self { pipelines, inbox, slots, runs, finished, retry_at: None, started, drained: None }
+        let (retry_at, drained, stored) = Default::default();
+        Self { pipelines, inbox, slots, runs, finished, retry_at, started, drained, stored }
     }
 
     pub(super) async fn run(mut self) {
@@ -89,6 +103,7 @@ impl Scheduler {
             let wrote = self.commit(taken, self.retry_at.is_none() || is_retry).await;
             // What still cannot be stored is left to be found abandoned, as after a crash.
             if self.runs.is_empty()
+                && self.stored.is_none()
                 && (self.finished.is_empty() || is_retry)
                 && let Some(drained) = self.drained.take()
             {
@@ -172,10 +187,11 @@ impl Scheduler {
         let probes = if may_claim { self.add_claims(&mut batch) } else { Vec::new() };
         if of_runs == 0 && charges.is_empty() && waiting.is_empty() && probes.is_empty() {
             self.retry_at = self.retry_at.filter(|_| !with_runs);
+            self.pass_on();
             return false;
         }
-        let batch = Arc::new(batch);
-        let applied = self.pipelines.store.apply(batch.clone()).await;
+        let (batch, store) = (Arc::new(batch), self.pipelines.store.clone());
+        let (applied, ()) = join(store.apply(batch.clone()), async { self.pass_on() }).await;
         // A batch that changes nothing succeeds on any disk.
         if applied.is_err() || !(batch.moves.is_empty() && batch.accept.is_empty()) {
             *self.pipelines.store_error.lock() =
@@ -186,10 +202,8 @@ impl Scheduler {
                 if with_runs && self.retry_at.take().is_some() {
                     tracing::info!("the store works again");
                 }
-                let told =
-                    batch.moves.iter().zip(news).zip(&applied.moved).filter(|(_, moved)| **moved);
-                told.for_each(|((change, news), _)| self.pipelines.tell(&change.event, news));
-                self.applied(&batch, applied, of_runs, waiting, probes);
+                self.take_slots(&batch, &applied, &probes);
+                self.stored = Some(Stored { batch, applied, news, of_runs, waiting, probes });
             }
             Err(error) => {
                 if with_runs && self.retry_at.replace(Instant::now() + STORE_RETRY).is_none() {
@@ -259,23 +273,32 @@ impl Scheduler {
         probes
     }
 
-    fn applied(
-        &mut self,
-        batch: &Batch,
-        applied: Applied,
-        of_runs: usize,
-        waiting: Vec<Waiting>,
-        probes: Vec<bool>,
-    ) {
-        let moved = batch
-            .moves
-            .iter()
-            .zip(&applied.moved)
-            .filter(|(_, moved)| **moved)
-            .map(|(change, _)| &change.event);
-        self.pipelines.waiters.wake(
-            moved.filter(|event| !event.state.is_unfinished()).map(|event| event.id.as_str()),
-        );
+    fn take_slots(&mut self, batch: &Batch, applied: &Applied, probes: &[bool]) {
+        for ((claim, claimed), &is_probe) in batch.claims.iter().zip(&applied.claimed).zip(probes) {
+            let Some(slots) = self.slots.get_mut(&claim.queue) else { continue };
+            let lanes = claim.lanes.iter().zip(&claimed.next_due);
+            lanes.for_each(|(&(lane, _), &due)| slots.set_next_due(lane, due));
+            claimed.events.iter().for_each(|it| slots.take(Slot { lane: it.0.lane, is_probe }));
+        }
+    }
+
+    fn pass_on(&mut self) {
+        let Some(stored) = self.stored.take() else { return };
+        let Stored { batch, applied, news, of_runs, waiting, probes } = stored;
+        for (claimed, is_probe) in applied.claimed.into_iter().zip(probes) {
+            for (event, bodies) in claimed.events {
+                let slot = Slot { lane: event.lane, is_probe };
+                self.runs.spawn(run(self.pipelines.clone(), slot, event, bodies));
+            }
+        }
+        let mut ended = Vec::new();
+        for ((change, news), _) in
+            batch.moves.iter().zip(news).zip(&applied.moved).filter(|it| *it.1)
+        {
+            self.pipelines.tell(&change.event, news);
+            ended.extend((!change.event.state.is_unfinished()).then_some(change.event.id.as_str()));
+        }
+        self.pipelines.waiters.wake(ended.into_iter());
         let (mut moved, mut accepted) =
             (applied.moved.into_iter().skip(of_runs), applied.accepted.into_iter());
         for waiting in waiting {
@@ -288,19 +311,6 @@ impl Scheduler {
                 }
                 Waiting::Forget(reply) => _ = reply.send(Ok(applied.forgotten)),
                 Waiting::Switch(reply) => _ = reply.send(Ok(())),
-            }
-        }
-        for ((claim, claimed), is_probe) in batch.claims.iter().zip(applied.claimed).zip(probes) {
-            let Some(slots) = self.slots.get_mut(&claim.queue) else { continue };
-            claim
-                .lanes
-                .iter()
-                .zip(claimed.next_due)
-                .for_each(|(&(lane, _), due)| slots.set_next_due(lane, due));
-            for (event, bodies) in claimed.events {
-                let slot = Slot { lane: event.lane, is_probe };
-                slots.take(slot);
-                self.runs.spawn(run(self.pipelines.clone(), slot, event, bodies));
             }
         }
     }
@@ -318,7 +328,8 @@ async fn run(
         // A reload has just taken its stage away.
         return (queue, slot, pipelines.moving(event).wait(0));
     };
-    let ran = pipelines.run(&pipeline, &stage, event.clone(), bodies);
+    // Boxed, since a task's future is copied several times on its way to the runtime.
+    let ran = Box::pin(pipelines.run(&pipeline, &stage, event.clone(), bodies));
     let ran = AssertUnwindSafe(ran).catch_unwind().await.ok();
     let change = match ran {
         Some(change) => change,

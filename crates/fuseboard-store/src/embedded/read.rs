@@ -27,12 +27,9 @@ pub fn event(db: &Connection, id: &str) -> Result<Option<Event>> {
 }
 
 pub fn body(db: &Connection, id: &str, name: &str) -> Result<Option<Body>> {
-    one(
-        db,
-        &format!("{BODY} WHERE event = (SELECT position FROM events WHERE id = ?) AND name = ?"),
-        [id, name],
-        rows::body,
-    )
+    let position: Option<i64> =
+        one(db, "SELECT position FROM events WHERE id = ?", [id], |row| row.get(0))?;
+    one(db, BODY, params![position, name], rows::body)
 }
 
 pub fn scan(db: &Connection, scan: &Scan, limit: usize, owner: i64) -> Result<Vec<Event>> {

@@ -7,7 +7,8 @@ use rusqlite::{
 };
 
 pub const EVENT: &str = "SELECT pipeline, stage, id, position, version, state, lane, due, since, size, reason, error, meta, input, record, cost, estimated, unpriced FROM events";
-pub const BODY: &str = "SELECT bytes, content_type, content_encoding FROM bodies";
+pub const BODY: &str =
+    "SELECT bytes, content_type, content_encoding FROM bodies WHERE event = ? AND name = ?";
 
 /// From the first two columns.
 pub fn queue(row: &Row) -> rusqlite::Result<Queue> {

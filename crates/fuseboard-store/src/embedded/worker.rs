@@ -1,5 +1,5 @@
 use crate::{Reply, StoreError};
-use rusqlite::Connection;
+use rusqlite::{Connection, config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG};
 use std::{
     io,
     sync::mpsc,
@@ -15,6 +15,8 @@ pub struct Worker(Option<(mpsc::Sender<Job>, JoinHandle<()>)>);
 
 impl Worker {
     pub fn start(mut connection: Connection) -> io::Result<Self> {
+        // Otherwise a statement is planned again whenever a value is bound to its `LIMIT`.
+        connection.set_db_config(SQLITE_DBCONFIG_ENABLE_QPSG, true).map_err(io::Error::other)?;
         let (sender, jobs) = mpsc::channel::<Job>();
         let work = move || jobs.into_iter().for_each(|job| job(&mut connection));
         Ok(Self(Some((sender, thread::Builder::new().name("store".into()).spawn(work)?))))

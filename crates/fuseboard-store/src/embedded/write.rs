@@ -5,8 +5,8 @@ use super::{
     rows::{self, BODY, EVENT},
 };
 use crate::{
-    Accepted, Applied, Batch, Bodies, Claim, Claimed, Cost, Event, Forget, Lane, Millis, Move,
-    NewEvent, Queue, State, Usd,
+    Accepted, Applied, Batch, Bodies, Body, Claim, Claimed, Cost, Event, Forget, Lane, Millis,
+    Move, NewEvent, Queue, State, Usd,
 };
 use rusqlite::{Connection, Params, Result, params};
 use std::collections::BTreeMap;
@@ -15,12 +15,14 @@ use std::collections::BTreeMap;
 const SPARE_PAGES: u32 = 16_384;
 const RELEASE_PAGES: &str = "PRAGMA incremental_vacuum(2048)";
 
+const MOST_CLAIMED_BYTES: usize = 16 << 20;
+
 const LANE: &str =
     "INDEXED BY by_lane WHERE pipeline = ?1 AND stage = ?2 AND state = 'waiting' AND lane = ?3";
 
 pub fn apply(connection: &mut Connection, batch: &Batch, owner: i64) -> Result<Applied> {
     let transaction = connection.transaction()?;
-    let mut writer = Writer { db: &transaction, owner, changes: BTreeMap::new() };
+    let mut writer = Writer { db: &transaction, owner, changes: BTreeMap::new(), claimed_bytes: 0 };
     let mut applied = Applied::default();
     for (id, Cost { usd, estimated, unpriced }) in &batch.charges {
         let sql =
@@ -63,6 +65,7 @@ struct Writer<'a> {
     owner: i64,
     /// What this batch adds to `counts`: events and size.
     changes: BTreeMap<(Queue, State), (i64, i64)>,
+    claimed_bytes: usize,
 }
 
 impl Writer<'_> {
@@ -107,10 +110,8 @@ impl Writer<'_> {
         )?;
         self.count(old_queue, old_state, -1, old_size);
         self.count(queue.clone(), *state, 1, *size);
-        self.put(*position, put)?;
-        if let Some(keep) = keep {
-            let sql = "DELETE FROM bodies WHERE event = ? AND name NOT IN (SELECT value FROM json_each(?))";
-            self.run(sql, params![position, serde_json::json!(keep).to_string()])?;
+        if keep.is_some() || !put.is_empty() {
+            self.replace_bodies(*position, put, keep.as_deref())?;
         }
         Ok(true)
     }
@@ -152,7 +153,8 @@ impl Writer<'_> {
              VALUES (0, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             params![id, key, queue.pipeline, queue.stage, state, lane, due, since, size, reason, error, meta, input, record],
         )?;
-        self.put(self.db.last_insert_rowid(), bodies)?;
+        let position = self.db.last_insert_rowid();
+        bodies.iter().try_for_each(|body| self.add_body(position, body))?;
         self.count(queue.clone(), *state, 1, *size);
         Ok(Accepted::New)
     }
@@ -172,7 +174,9 @@ impl Writer<'_> {
                 params![pipeline, stage, lane, from, claim.now, limit],
                 rows::event,
             )? {
-                claimed.events.push(self.lease(event, &claim.bodies)?);
+                if self.claimed_bytes < MOST_CLAIMED_BYTES {
+                    claimed.events.push(self.lease(event, &claim.bodies)?);
+                }
             }
             claimed.next_due.push(
                 one(self.db, &first_due, params![pipeline, stage, lane], |row| row.get(0))?
@@ -202,13 +206,14 @@ impl Writer<'_> {
         self.count(event.queue.clone(), State::Waiting, -1, event.size);
         self.count(event.queue.clone(), State::Running, 1, event.size);
         (event.state, event.version) = (State::Running, event.version + 1);
-        let (sql, mut bodies) = (format!("{BODY} WHERE event = ? AND name = ?"), Bodies::new());
+        let mut bodies = Bodies::new();
         for name in also.iter().filter(|name| **name != event.input).chain([&event.input]) {
             bodies.extend(
-                one(self.db, &sql, params![event.position, name], rows::body)?
+                one(self.db, BODY, params![event.position, name], rows::body)?
                     .map(|body| (name.clone(), body)),
             );
         }
+        self.claimed_bytes += bodies.values().map(|body| body.bytes.len()).sum::<usize>();
         Ok((event, bodies))
     }
 
@@ -233,12 +238,26 @@ impl Writer<'_> {
         Ok(())
     }
 
-    fn put(&self, position: i64, bodies: &Bodies) -> Result<()> {
-        bodies.iter().try_for_each(|(name, body)| {
-            let values =
-                params![position, name, body.content_type, body.content_encoding, &body.bytes[..]];
-            self.run("REPLACE INTO bodies VALUES (?, ?, ?, ?, ?)", values)
-        })
+    /// A row at a time: for a statement that may change several, SQLite first copies each page that it touches.
+    fn replace_bodies(&self, position: i64, put: &Bodies, keep: Option<&[String]>) -> Result<()> {
+        let is_kept = |name: &str| keep.is_none_or(|keep| keep.iter().any(|it| it == name));
+        let going =
+            all(self.db, "SELECT rowid, name FROM bodies WHERE event = ?", [position], |row| {
+                let name = row.get_ref(1)?.as_str()?;
+                (put.contains_key(name) || !is_kept(name)).then(|| row.get::<_, i64>(0)).transpose()
+            })?;
+        for row in going.into_iter().flatten() {
+            self.run("DELETE FROM bodies WHERE rowid = ?", [row])?;
+        }
+        put.iter()
+            .filter(|(name, _)| is_kept(name))
+            .try_for_each(|body| self.add_body(position, body))
+    }
+
+    fn add_body(&self, position: i64, (name, body): (&String, &Body)) -> Result<()> {
+        let values =
+            params![position, name, body.content_type, body.content_encoding, &body.bytes[..]];
+        self.run("INSERT INTO bodies VALUES (?, ?, ?, ?, ?)", values)
     }
 
     fn backlog(&mut self) -> Result<i64> {

@@ -13,57 +13,73 @@ if batch <= last then return redis.error_reply('STALE a later batch has come fir
 if has_new_events then redis.call('HSETNX', P .. 'store', 'format', FORMAT) else go_on_when_full() end
 
 local done = {charges = {}, claims = {}, moves = {}}
-local growth, has_written, filled, known_queues, bells = 0, false, {}, {}, {board}
+local growth, has_written, bells = 0, false, {board}
 
 local function is_unfinished(state) return state == 'waiting' or state == 'running' end
-local function age_key(event) return P .. 'age:' .. event.queue:match('^[^\t]*') end
-local function entry(event) return padded(event.due) .. padded(event.position) .. event.id end
+
+-- A table that works each of its values out once.
+local function memo(work)
+  return setmetatable({}, {__index = function(known, key) known[key] = work(key); return known[key] end})
+end
+
+local ages = memo(function(queue) return changes_to(P .. 'age:' .. queue:match('^[^\t]*')) end)
+local held_by = memo(function(owner) return changes_to(P .. 'running:' .. owner, true) end)
+local queues = changes_to(P .. 'queues', true)
+-- By queue and state: the changes to its index, and to each of its lanes.
+local places = memo(function(queue) return memo(function(state)
+  local lanes = memo(function(lane) return changes_to(lane_key(queue, state, lane)) end)
+  return {index = changes_to(index_key(queue, state)), lanes = lanes, filled = {}}
+end) end)
+
+-- As `padded` does for a number, at a fraction of the cost.
+local ZEROS = '000000000000000'
+local function entry(event)
+  return ZEROS:sub(#event.due + 1) .. event.due .. ZEROS:sub(#event.position + 1) .. event.position .. event.id
+end
+
+-- Where an event stands, from fields that begin as `row` does. Numbers stay digits, which Redis takes as they are.
+local function standing(id, it)
+  return {id = id, position = it[1], version = it[2], queue = it[3], state = it[4], lane = it[5], due = it[6],
+    since = it[7], size = it[8], owner = false, key = false, cause = false, reason = false}
+end
 
 local function load(id)
   local it = redis.call('HMGET', P .. 'event:' .. id, 'position', 'version', 'queue', 'state', 'lane', 'due',
-    'since', 'size', 'owner', 'key', 'cause')
-  return it[1] and {id = id, position = it[1], version = tonumber(it[2]), queue = it[3], state = it[4],
-    lane = it[5], due = it[6], since = it[7], size = tonumber(it[8]), owner = it[9], key = it[10], cause = it[11]}
+    'since', 'size', 'owner', 'key', 'cause', 'reason')
+  if not it[1] then return false end
+  local event = standing(id, it)
+  event.owner, event.key, event.cause, event.reason = it[9], it[10], it[11], it[12]
+  return event
 end
+
+local function digits(count) return string.format('%d', count) end
 
 -- Dead letters are also listed and counted by cause, since that is how people look at them.
 local function count_cause(event, sign)
-  local index, counts = index_key(event.queue .. '\t' .. event.cause, 'cause'), P .. 'causes:' .. event.queue
-  if sign > 0 then redis.call('ZADD', index, event.position, event.id) else redis.call('ZREM', index, event.id) end
+  local counts = P .. 'causes:' .. event.queue
+  changes_to(index_key(event.queue .. '\t' .. event.cause, 'cause'))[event.id] = sign > 0 and event.position
   if tonumber(redis.call('ZINCRBY', counts, sign, event.cause)) == 0 then redis.call('ZREM', counts, event.cause) end
 end
 
-local function unplace(event)
-  has_written = true
-  if event.state == 'dead' then count_cause(event, -1) end
-  redis.call('ZREM', index_key(event.queue, event.state), event.id)
-  if event.state == 'running' then
-    redis.call('SREM', P .. 'running:' .. event.owner, event.id)
+-- Puts an event into the sets of its state, or with a sign of -1 takes it out.
+local function place(event, sign)
+  local is_in, state = sign > 0, event.state
+  local at = places[event.queue][state]
+  has_written, at.index[event.id] = true, is_in and event.position
+  if state == 'running' then
+    held_by[event.owner][event.id] = is_in
   else
-    redis.call('ZREM', lane_key(event.queue, event.state, event.lane), entry(event))
+    at.lanes[event.lane][entry(event)] = is_in and '0'
   end
-  if is_unfinished(event.state) then growth = growth - event.size end
-end
-
-local function place(event)
-  has_written = true
-  if event.state == 'dead' then count_cause(event, 1) end
-  known_queues[event.queue] = known_queues[event.queue] or redis.call('SADD', P .. 'queues', event.queue)
-  redis.call('ZADD', index_key(event.queue, event.state), event.position, event.id)
-  if event.state == 'running' then
-    redis.call('SADD', P .. 'running:' .. event.owner, event.id)
-  else
-    local lane = lane_key(event.queue, event.state, event.lane)
-    redis.call('ZADD', lane, 0, entry(event))
-    if event.state == 'waiting' then filled[lane] = event.queue .. '\t' .. event.lane end
-  end
-  if is_unfinished(event.state) then growth = growth + event.size end
+  if state == 'dead' then count_cause(event, sign) end
+  if is_in then at.filled[event.lane] = true end
+  if is_unfinished(state) then growth = growth + sign * event.size end
 end
 
 local function set_state(event, state, owner)
-  unplace(event)
-  event.state, event.owner, event.version = state, owner, event.version + 1
-  place(event)
+  place(event, -1)
+  event.state, event.owner, event.version = state, owner, digits(event.version + 1)
+  place(event, 1)
   redis.call('HSET', P .. 'event:' .. event.id, 'state', state, 'owner', owner, 'version', event.version)
 end
 
@@ -74,20 +90,36 @@ local function charge(id, cost, sign)
 end
 
 local function take_event()
-  return {id = take(), queue = take(), state = take(), lane = take(), due = take(), since = take(),
-    size = number(), input = take(), reason = take(), error = take(), record = take(), cause = take(),
-    bodies = list()}
+  local at = taken
+  taken = taken + 12
+  return {id = ARGV[at + 1], queue = ARGV[at + 2], state = ARGV[at + 3], lane = ARGV[at + 4], due = ARGV[at + 5],
+    since = ARGV[at + 6], size = ARGV[at + 7], input = ARGV[at + 8], reason = ARGV[at + 9], error = ARGV[at + 10],
+    record = ARGV[at + 11], cause = ARGV[at + 12], bodies = list(), position = false, version = false, owner = ''}
 end
 
-local function save(event, ...)
-  place(event)
-  redis.call('HSET', P .. 'event:' .. event.id, 'version', event.version, 'queue', event.queue, 'state', event.state,
-    'lane', event.lane, 'due', event.due, 'since', event.since, 'size', event.size, 'input', event.input,
-    'reason', event.reason, 'error', event.error, 'record', event.record, 'owner', event.owner,
-    'cause', event.cause, ...)
-  for index = 1, #event.bodies, 2 do
-    redis.call('HSET', P .. 'bodies:' .. event.id, event.bodies[index], event.bodies[index + 1])
+local FIELDS = {'version', 'queue', 'state', 'lane', 'due', 'since', 'size', 'input', 'reason', 'error', 'record',
+  'owner', 'cause'}
+
+-- Writes `fields`, and those in which the event is not known to be as it was.
+local function save(event, old, fields)
+  place(event, 1)
+  queues[event.queue] = true
+  local count = #fields
+  for _, name in ipairs(FIELDS) do
+    if event[name] ~= old[name] then fields[count + 1], fields[count + 2], count = name, event[name], count + 2 end
   end
+  redis.call('HSET', P .. 'event:' .. event.id, unpack(fields))
+  call_with('HSET', P .. 'bodies:' .. event.id, event.bodies)
+end
+
+-- Takes out every body but these.
+local function keep_only(id, kept)
+  local key, is_kept, others = P .. 'bodies:' .. id, {}, {}
+  for _, name in ipairs(kept) do is_kept[name] = true end
+  for _, name in ipairs(redis.call('HKEYS', key)) do
+    if not is_kept[name] then others[#others + 1] = name end
+  end
+  call_with('HDEL', key, others)
 end
 
 local unheard_moves = {}
@@ -96,36 +128,34 @@ if last > last_heard then
   for _, it in ipairs(unheard.charges) do charge(it[1], it[2], -1) end
   for _, it in ipairs(unheard.claims) do
     local event = load(it[1])
-    if event and event.version == it[2] then set_state(event, 'waiting', '') end
+    if event and tonumber(event.version) == it[2] then set_state(event, 'waiting', '') end
   end
   for _, mark in ipairs(unheard.moves) do unheard_moves[mark] = true end
   done.moves, has_written = unheard.moves, true
 end
 
 local function move()
-  local event, position, version, keeps_some, kept = take_event(), take(), number(), number() == 1, list()
+  local event, position, version, keeps_some, kept = take_event(), take(), take(), take() == '1', list()
   local old, mark = load(event.id), event.id .. ' ' .. version .. ' ' .. event.state
   if not old or old.position ~= position or old.version ~= version then return unheard_moves[mark] and 1 or 0 end
   local runs_on = event.state == 'running'
-  event.position, event.version, event.owner = position, runs_on and version or version + 1, runs_on and old.owner or ''
-  unplace(old)
-  save(event)
+  event.position, event.version = position, runs_on and version or digits(version + 1)
+  event.owner = runs_on and old.owner or ''
+  place(old, -1)
+  save(event, old, {})
   if not is_unfinished(event.state) then
-    redis.call('ZREM', age_key(event), event.id)
+    ages[event.queue][event.id] = false
     bells[#bells + 1] = 'ended\t' .. event.id
   elseif not is_unfinished(old.state) or old.since ~= event.since then
-    redis.call('ZADD', age_key(event), event.since, event.id)
+    ages[event.queue][event.id] = event.since
   end
-  if keeps_some then
-    local is_kept = {}
-    for _, name in ipairs(kept) do is_kept[name] = true end
-    for _, name in ipairs(redis.call('HKEYS', P .. 'bodies:' .. event.id)) do
-      if not is_kept[name] then redis.call('HDEL', P .. 'bodies:' .. event.id, name) end
-    end
-  end
+  if keeps_some then keep_only(event.id, kept) end
   done.moves[#done.moves + 1] = mark
   return 1
 end
+
+local first_position = tonumber(redis.call('HGET', P .. 'store', 'position')) or 0
+local last_position = first_position
 
 -- Answers 'new' or 'full', or 'repeat' with an id.
 local function accept(room)
@@ -134,10 +164,11 @@ local function accept(room)
     or redis.call('EXISTS', P .. 'event:' .. event.id) == 1 and event.id
   if earlier then return {'repeat', earlier} end
   if is_unfinished(event.state) and growth + event.size > room then return {'full', ''} end
-  event.position, event.version, event.owner = redis.call('HINCRBY', P .. 'store', 'position', 1), 0, ''
-  save(event, 'position', event.position, 'key', key, 'meta', meta, 'cost', cost)
+  last_position = last_position + 1
+  event.position, event.version = digits(last_position), '0'
+  save(event, {}, {'position', event.position, 'key', key, 'meta', meta, 'cost', cost})
   if key ~= '' then redis.call('HSET', P .. 'keys', key, event.id) end
-  if is_unfinished(event.state) then redis.call('ZADD', age_key(event), event.since, event.id) end
+  if is_unfinished(event.state) then ages[event.queue][event.id] = event.since end
   return {'new', ''}
 end
 
@@ -151,9 +182,11 @@ end
 local claimed_bytes = 0
 
 local function lease_out(id, wanted)
-  set_state(load(id), 'running', board)
   local fields, bodies = row(id), {}
-  done.claims[#done.claims + 1] = {id, tonumber(fields[2])}
+  local event = standing(id, fields)
+  set_state(event, 'running', board)
+  fields[2], fields[4] = event.version, event.state
+  done.claims[#done.claims + 1] = {id, tonumber(event.version)}
   for _, name in ipairs({fields[9], unpack(wanted)}) do
     local body = redis.call('HGET', P .. 'bodies:' .. id, name)
     if body then bodies[#bodies + 1], claimed_bytes = {name, body}, claimed_bytes + #body end
@@ -166,9 +199,11 @@ local function claim()
   local events, next_due = {}, {}
   for index = 1, number() do
     local lane, most = lane_key(queue, 'waiting', take()), math.min(number(), limit - #events)
+    send_changes(lane)
     for _, it in ipairs(redis.call('ZRANGEBYLEX', lane, start_of(lane, by, spot), by, 'LIMIT', 0, most)) do
       if claimed_bytes < MOST_CLAIMED_BYTES then events[#events + 1] = lease_out(id_of(it), wanted) end
     end
+    send_changes(lane)
     local first = redis.call('ZRANGE', lane, 0, 0)[1]
     next_due[index] = first and due_of(first) or false
   end
@@ -177,10 +212,11 @@ end
 
 local function forget()
   local queue, state, by, limit = take(), take(), due_by(number()), number()
+  send_changes(lane_key(queue, state, 0))
   local entries = redis.call('ZRANGEBYLEX', lane_key(queue, state, 0), '-', by, 'LIMIT', 0, limit)
   for _, it in ipairs(entries) do
     local event = load(id_of(it))
-    unplace(event)
+    place(event, -1)
     redis.call('HDEL', P .. 'keys', event.key)
     redis.call('UNLINK', P .. 'event:' .. event.id, P .. 'bodies:' .. event.id)
   end
@@ -188,28 +224,38 @@ local function forget()
 end
 
 local moved, accepted, claimed, forgotten = {}, {}, {}, 0
-for index = 1, number() do
-  done.charges[index] = {take(), take()}
-  charge(unpack(done.charges[index]))
-end
-for index = 1, number() do moved[index] = move() end
-local room = number() - (redis.call('HGET', P .. 'store', 'backlog') or 0)
-for index = 1, number() do accepted[index] = accept(room) end
-for index = 1, number() do claimed[index] = claim() end
-for _ = 1, number() do forgotten = forgotten + forget() end
-for _ = 1, number() do
-  redis.call(number() == 1 and 'SADD' or 'SREM', P .. 'switches', take())
-  bells[#bells + 1] = 'switched'
+
+local function apply()
+  for index = 1, number() do
+    done.charges[index] = {take(), take()}
+    charge(unpack(done.charges[index]))
+  end
+  for index = 1, number() do moved[index] = move() end
+  local room = number() - (redis.call('HGET', P .. 'store', 'backlog') or 0)
+  for index = 1, number() do accepted[index] = accept(room) end
+  for index = 1, number() do claimed[index] = claim() end
+  for _ = 1, number() do forgotten = forgotten + forget() end
+  for _ = 1, number() do
+    redis.call(number() == 1 and 'SADD' or 'SREM', P .. 'switches', take())
+    bells[#bells + 1] = 'switched'
+  end
 end
 
+-- Redis undoes nothing after an error, as over a damaged key. The sets must then still match the events.
+local is_whole, problem = pcall(apply)
+send_all_changes()
+if last_position > first_position then redis.call('HSET', P .. 'store', 'position', digits(last_position)) end
 if has_written then
   renew()
-  redis.call('HINCRBY', P .. 'store', 'backlog', string.format('%.0f', growth))
+  redis.call('HINCRBY', P .. 'store', 'backlog', digits(growth))
   redis.call('HSET', own_key, 'batch', batch, 'done', cmsgpack.pack(done))
 end
-for lane, name in pairs(filled) do
-  local first = redis.call('ZRANGE', lane, 0, 0)[1]
-  if first then bells[#bells + 1] = 'due\t' .. name .. '\t' .. first:sub(1, 15) end
+if not is_whole then error(problem, 0) end
+for queue, states in pairs(places) do
+  for lane in pairs(states.waiting.filled) do
+    local first = redis.call('ZRANGE', lane_key(queue, 'waiting', lane), 0, 0)[1]
+    if first then bells[#bells + 1] = 'due\t' .. queue .. '\t' .. lane .. '\t' .. first:sub(1, 15) end
+  end
 end
 if #bells > 1 and redis.call('ZCOUNT', P .. 'boards', now, '+inf') > 1 then
   redis.pcall('PUBLISH', channel, table.concat(bells, '\n'))

@@ -31,12 +31,12 @@ const QUICK: Duration = Duration::from_secs(2);
 const SLOW: Duration = Duration::from_secs(20);
 
 macro_rules! script {
-    ($file:literal) => {
-        LazyLock::new(|| Script::new(concat!(include_str!("prelude.lua"), include_str!($file))))
+    ($($file:literal),+) => {
+        LazyLock::new(|| Script::new(concat!(include_str!("prelude.lua"), $(include_str!($file)),+)))
     };
 }
 
-static APPLY: LazyLock<Script> = script!("apply.lua");
+static APPLY: LazyLock<Script> = script!("sets.lua", "apply.lua");
 static ASK: LazyLock<Script> = script!("ask.lua");
 static PULSE: LazyLock<Script> = script!("pulse.lua");
 static SETTLE: LazyLock<Script> = script!("settle.lua");
