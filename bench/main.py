@@ -1,0 +1,40 @@
+"""Fuseboard beside its peers, on loopback. docs/performance.md has the method."""
+
+import argparse
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import backlog
+import breaker
+import calls
+import events
+import streams
+from harness import Bench
+
+PARTS = {
+    "calls": calls.beside_peers,
+    "streams": streams.beside_nginx,
+    "breaker": breaker.beside_peers,
+    "events": events.beside_bullmq,
+    "sizes": calls.as_sizes_grow,
+    "backlog": backlog.as_it_grows,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="bench/run", description=__doc__)
+    parser.add_argument("binary", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}; by default, all")
+    given = parser.parse_args()
+    if unknown := set(given.parts) - set(PARTS):
+        parser.error(f"there is no part {unknown.pop()}")
+    for name in given.parts or PARTS:
+        print(f"\n## {name}", flush=True)
+        # Not the system's temporary folder, which may be in memory.
+        with tempfile.TemporaryDirectory(dir=given.binary.parent) as folder, ExitStack() as stack:
+            PARTS[name](Bench(given.binary.resolve(), Path(folder).resolve(), stack))
+
+
+if __name__ == "__main__":
+    main()
