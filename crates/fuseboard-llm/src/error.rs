@@ -69,6 +69,11 @@ const LACKING_PHRASES: &[&str] = &[
     "function call turn",
     "function response turn",
     "unrecognized request argument",
+    "mb maximum",
+    "grammar is too large",
+    "too many states",
+    "supports at most",
+    "maximum allowed number of output",
 ];
 
 /// The status that each name stands for, when an error comes inside a 200.
@@ -165,6 +170,9 @@ impl ProviderError {
         } else if status == Some(404) {
             // The board chooses the path, so this is about the model or the configured URL.
             of_the_model
+        } else if status == Some(499) {
+            // Gemini cancels calls when it is busy.
+            Verdict::Failed
         } else {
             status.map_or(Verdict::Failed, |status| verdict_of_status(status, supplied))
         }

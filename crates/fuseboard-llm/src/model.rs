@@ -139,6 +139,9 @@ impl Model {
                     way = Way::Passed { hides_usage: edit.is_some() };
                     edits.extend(edit);
                 }
+                if conceded.limit_name {
+                    edits.extend(openai::rename_limit(request)?);
+                }
                 if conceded.history {
                     edits.extend(openai::shorten_call_ids(request)?);
                 }

@@ -46,6 +46,15 @@ pub(crate) fn mend_thinking(request: &Request, all: bool) -> Result<Vec<Edit<'st
             fields.read("thinking", Node::object)?.filter(|it| it.has("type", "enabled"));
         if let (Some(thinking), Some(false)) = (thinking, began_with_thinking) {
             edits.push((thinking.node.span(body), r#"{"type":"disabled"}"#.into()));
+            // It then also refuses to clear thinking.
+            let managing = fields.read("context_management", Node::object)?;
+            if let Some(strategies) = managing.and_then(|it| it.get("edits")) {
+                let kept = strategies
+                    .items()?
+                    .into_iter()
+                    .filter(|it| !it.json().contains("\"clear_thinking"));
+                edits.push((strategies.span(body), kept.collect::<Json>().to_text().into()));
+            }
         }
         Ok(edits)
     })

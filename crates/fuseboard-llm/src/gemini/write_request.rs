@@ -100,6 +100,8 @@ fn tool_config<'a>(choice: &'a ToolChoice) -> Json<'a> {
     object! {"functionCallingConfig": config}
 }
 
+const NO_ROOM_TO_THINK: u64 = 1024;
+
 fn generation_config<'a>(it: &'a Conversation, model: &str) -> Json<'a> {
     let schema = match &it.format {
         Some(Format::Schema { schema, .. }) => Some(*schema),
@@ -108,7 +110,12 @@ fn generation_config<'a>(it: &'a Conversation, model: &str) -> Json<'a> {
     let has_levels = !model.contains("gemini-1") && !model.contains("gemini-2");
     let level =
         it.tuning.effort.filter(|_| has_levels).map(|effort| effort.as_str().to_uppercase());
+    // Flash thinks unasked, out of the same limit, and would leave a short answer empty.
+    let has_no_room = model.contains("gemini-2.5-flash")
+        && it.limit.is_some_and(|tokens| tokens <= NO_ROOM_TO_THINK)
+        && !(it.tuning.effort.is_some() || it.tuning.shows_thoughts);
     let thinking = object! {
+        "thinkingBudget": has_no_room.then_some(0u64),
         "thinkingLevel": level,
         "includeThoughts": it.tuning.shows_thoughts.then_some(true),
     };

@@ -50,3 +50,18 @@ pub(crate) fn shorten_call_ids(request: &Request) -> Result<Vec<Edit<'static>>, 
         Ok(shortened.collect())
     })
 }
+
+/// Reasoning models take a limit only under its newer name.
+pub(crate) fn rename_limit(request: &Request) -> Result<Option<Edit<'static>>, String> {
+    const OLD: &[u8] = b"\"max_tokens\"";
+    request.inspect(|fields| {
+        let limit =
+            fields.get("max_tokens").filter(|_| fields.get("max_completion_tokens").is_none());
+        let before = limit.map(|limit| &request.body()[..limit.span(request.body()).start]);
+        let name = before
+            .and_then(|it| it.trim_ascii_end().strip_suffix(b":"))
+            .map(<[u8]>::trim_ascii_end);
+        let start = name.and_then(|it| it.strip_suffix(OLD)).map(<[u8]>::len);
+        Ok(start.map(|start| (start..start + OLD.len(), "\"max_completion_tokens\"".into())))
+    })
+}

@@ -8,7 +8,7 @@ mod usage;
 mod write_answer;
 mod write_request;
 
-pub(crate) use mend::{ask_for_usage, shorten_call_ids};
+pub(crate) use mend::{ask_for_usage, rename_limit, shorten_call_ids};
 pub(crate) use read_answer::{ChatReader, read_embeddings};
 pub use read_answer::{Text, text_of};
 pub(crate) use read_request::read_request;

@@ -13,6 +13,21 @@ fn an_error_is_judged_by_whose_fault_it_is() {
     // The verdict when the board chose the key and the model, and when the caller did.
     for (status, error, boards, callers) in [
         (Some(401), json!({"code": "invalid_api_key"}), Denied, Rejected),
+        (Some(499), json!({"status": "CANCELLED"}), Failed, Failed),
+        (Some(400), json!("image exceeds 5 MB maximum"), Unsuitable, Unsuitable),
+        (Some(400), json!("The compiled grammar is too large"), Unsuitable, Unsuitable),
+        (
+            Some(400),
+            json!("a constraint that has too many states for serving"),
+            Unsuitable,
+            Unsuitable,
+        ),
+        (
+            Some(400),
+            json!("This model supports at most 16384 completion tokens"),
+            Unsuitable,
+            Unsuitable,
+        ),
         (
             Some(400),
             json!({"code": 400, "details": [{"reason": "API_KEY_INVALID"}]}),

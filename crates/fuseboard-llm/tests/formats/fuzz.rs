@@ -1,7 +1,7 @@
 //! Sound input, damaged at random. Nothing may panic, and whatever is written must be valid.
 
 use super::*;
-use fuseboard_llm::ProviderError;
+use fuseboard_llm::{ProviderError, Supplied, transcript};
 use proptest::{
     collection::vec,
     prelude::*,
@@ -112,6 +112,7 @@ proptest! {
     ) {
         swaps.into_iter().for_each(|(place, value)| swap(&mut json, place, value));
         let Ok(request) = Request::parse(route, splintered(json.to_string(), splinter).into()) else { return Ok(()) };
+        prop_assert!(is_json(transcript::input(&request).1.as_bytes()));
         let complaint = ProviderError::read(Some(400), b"signature temperature stream_options max_tokens");
         for model in [Provider::Azure, Provider::Anthropic, Provider::Gemini].map(model) {
             let next = |refused: &Exchange| model.concede(&request, refused, &complaint);
@@ -133,6 +134,7 @@ proptest! {
         swaps.into_iter().for_each(|(place, value)| swap(&mut events, place, value));
         let (exchange, events) = (exchange(route, provider, json!({"stream": true})), events.as_array().cloned().unwrap_or_default());
         let (passed, _) = read_stream(&exchange, &splintered(frames(&events) + "\n", splinter), piece);
+        prop_assert!(is_json(transcript::output(route, passed.as_bytes(), "stop").as_bytes()));
         for frame in passed.replace("\r\n", "\n").replace('\r', "\n").split("\n\n") {
             let data: String = frame.lines().filter_map(|line| line.strip_prefix("data:")).collect();
             prop_assert!(["", "[DONE]"].contains(&data.trim()) || is_json(data.as_bytes()), "{frame}");
@@ -141,5 +143,39 @@ proptest! {
             let whole = splintered(event.to_string().replace("delta", "message"), splinter);
             prop_assert!(exchange.read(&whole.into()).answer.map_or(true, |(_, body)| is_json(&body)));
         }
+    }
+
+    #[test]
+    fn a_damaged_response_or_list_of_embeddings_is_refused_or_passed_on_unchanged(
+        route in select(&[Route::Responses, Route::Embeddings]),
+        swaps in vec((any::<Index>(), select(odd_values())), 0..3),
+        splinter in splinters(),
+    ) {
+        let output = json!([{"id": "i", "type": "message", "content": [{"type": "output_text", "text": "é"}]}]);
+        let usage = json!({"input_tokens": 1, "output_tokens": 2, "input_tokens_details": {"cached_tokens": 1}});
+        let mut json = json!({"id": "r", "status": "completed", "output": output, "usage": usage, "data": [{"embedding": [1]}]});
+        swaps.into_iter().for_each(|(place, value)| swap(&mut json, place, value));
+        let (exchange, whole) = (exchange(route, Provider::OpenAi, json!({})), splintered(json.to_string(), splinter));
+        prop_assert!(exchange.read(&whole.clone().into()).answer.map_or(true, |(_, body)| body == whole && is_json(&body)));
+        let stream = splintered(frames(&[json!({"type": "response.completed", "response": json})]), splinter);
+        let (passed, _) = read_stream(&exchange, &stream, 7);
+        prop_assert!(is_json(transcript::output(route, passed.as_bytes(), "").as_bytes()));
+    }
+
+    #[test]
+    fn a_damaged_error_is_never_a_success(
+        status in proptest::option::of(400..600u16),
+        wait in "[0-9e.hmsµ-]{0,24}",
+        swaps in vec((any::<Index>(), select(odd_values())), 0..3),
+        splinter in splinters(),
+    ) {
+        let details = json!([{"retryDelay": wait, "reason": "R", "violations": [{"quotaId": "PerMinute"}]}]);
+        let mut json = json!({"error": {"code": 429, "type": "t", "message": format!("Please try again in {wait}."), "details": details}});
+        swaps.into_iter().for_each(|(place, value)| swap(&mut json, place, value));
+        let error = ProviderError::read(status, &splintered(json.to_string(), splinter));
+        let names = ["x-ratelimit-reset-tokens", "x-ratelimit-remaining-tokens", "anthropic-ratelimit-tokens-reset"];
+        let headers = names.map(|name| (name.parse().unwrap(), wait.as_bytes().try_into().unwrap()));
+        let _ = (error.hint(), ProviderError::reset_in(&headers.into_iter().collect(), std::time::UNIX_EPOCH));
+        prop_assert_ne!(error.verdict(Route::Chat, Supplied { credentials: true, model: true }), Verdict::Success);
     }
 }

@@ -409,3 +409,46 @@ fn the_worst_case_has_every_choice_and_the_cache_and_tier_that_were_asked_for() 
         .map(|it| request(Route::Chat, json!({"service_tier": it})).costly_tier());
     assert_eq!(tiers, [Some("priority"), None]);
 }
+
+#[test]
+fn a_callers_limit_takes_its_newer_name_where_the_old_one_is_refused() {
+    let complaint = "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.";
+    let bodies = conceded(Route::Chat, Provider::OpenAi, json!({"max_tokens": 9}), complaint);
+    let limits: Value =
+        bodies.iter().map(|it| json!([it["max_tokens"], it["max_completion_tokens"]])).collect();
+    assert_eq!(limits, json!([[9, null], [null, 9]]));
+}
+
+#[test]
+fn flash_is_not_left_to_think_a_small_limit_away() {
+    for (name, fields, budget) in [
+        ("gemini-2.5-flash", json!({"max_tokens": 50}), json!(0)),
+        ("gemini-2.5-flash", json!({"max_tokens": 50, "reasoning_effort": "high"}), json!(null)),
+        ("gemini-2.5-flash", json!({"max_tokens": 4096}), json!(null)),
+        ("gemini-2.5-pro", json!({"max_tokens": 50}), json!(null)),
+    ] {
+        let model = Model::new(
+            Provider::Gemini,
+            "up",
+            "http://stand-in".parse().unwrap(),
+            Some(name),
+            Default::default(),
+        );
+        let sent = parsed(&model.prepare(&request(Route::Chat, fields)).unwrap().body);
+        assert_eq!(sent["generationConfig"]["thinkingConfig"]["thinkingBudget"], budget, "{name}");
+    }
+}
+
+#[test]
+fn a_request_whose_thinking_is_turned_off_no_longer_asks_to_clear_it() {
+    let fields = json!({
+        "thinking": {"type": "enabled", "budget_tokens": 1024},
+        "context_management": {"edits": [{"type": "clear_thinking_20251015"}, {"type": "clear_tool_uses_20250919"}]},
+        "messages": [
+            {"role": "assistant", "content": [{"type": "tool_use", "id": "a"}]},
+            {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "a"}]},
+        ],
+    });
+    let sent = parsed(&exchange(Route::Messages, Provider::Anthropic, fields).body);
+    assert_eq!(sent["context_management"]["edits"], json!([{"type": "clear_tool_uses_20250919"}]));
+}

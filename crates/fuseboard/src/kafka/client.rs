@@ -50,6 +50,7 @@ pub fn check_property(name: &str, value: &str) -> Result<(), String> {
 pub(super) fn settings(topic: &Topic, defaults: &[(&str, &str)]) -> ClientConfig {
     let mut settings = ClientConfig::new();
     settings.set("bootstrap.servers", &topic.brokers).set("client.id", "fuseboard");
+    settings.set_log_level(RDKafkaLogLevel::Warning);
     // So that a broker that is back, or a topic that is new, is found within seconds.
     settings
         .set("reconnect.backoff.max.ms", "2000")
@@ -82,8 +83,12 @@ impl Complaints {
 
 impl ClientContext for Complaints {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, line: &str) {
+        let why = line.split_once("]: ").map_or(line, |(_thread, why)| why);
         if facility == "FAIL" && level as u8 <= RDKafkaLogLevel::Warning as u8 {
-            self.note(line.split_once("]: ").map_or(line, |(_thread, why)| why));
+            self.note(why);
+        } else if facility == "OFFSET" && level as u8 <= RDKafkaLogLevel::Warning as u8 {
+            // The only sign that retention has taken records before they were read.
+            tracing::warn!("kafka: {why}");
         }
     }
 

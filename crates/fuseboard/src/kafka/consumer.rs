@@ -11,6 +11,7 @@ use futures_util::{FutureExt, future::join_all};
 use rdkafka::{
     Offset, TopicPartitionList,
     consumer::{Consumer, StreamConsumer},
+    error::RDKafkaErrorCode::{GroupAuthorizationFailed, TopicAuthorizationFailed},
     error::{KafkaError, KafkaResult},
 };
 use std::{
@@ -116,6 +117,8 @@ impl Reader<'_> {
             return error;
         }
         self.set_trouble(None);
+        // librdkafka reports a refusal only once, and the topic still answers. Only a record shows that it is over.
+        let mut is_denied = false;
         loop {
             let batch = match timeout(QUIET, self.client.recv()).await.map(|it| it.map(record)) {
                 Ok(Ok(first)) => self.with_those_at_hand(first),
@@ -124,11 +127,17 @@ impl Reader<'_> {
                     if let KafkaError::MessageConsumptionFatal(_) = error {
                         return error;
                     }
+                    let code = error.rdkafka_error_code();
+                    is_denied |=
+                        matches!(code, Some(GroupAuthorizationFailed | TopicAuthorizationFailed));
                     continue;
                 }
-                Err(_) if self.is_troubled() && self.topic_answers().await => Vec::new(),
+                Err(_) if !is_denied && self.is_troubled() && self.topic_answers().await => {
+                    Vec::new()
+                }
                 Err(_) => continue,
             };
+            is_denied = false;
             self.store(batch).await;
         }
     }

@@ -7,9 +7,10 @@ use super::{
 use fuseboard_engine::pipeline::{Message, Outlet, Undelivered};
 use futures_util::future::BoxFuture;
 use rdkafka::{
+    ClientConfig,
     error::RDKafkaErrorCode as Code,
     message::{Header, OwnedHeaders},
-    producer::{FutureProducer, FutureRecord},
+    producer::{FutureProducer, FutureRecord, Producer as _},
 };
 use std::{sync::Arc, time::Duration};
 use tokio::sync::RwLock;
@@ -21,13 +22,15 @@ const DEFAULTS: &[(&str, &str)] = &[
     ("partitioner", "murmur2_random"),
 ];
 
+type Client = FutureProducer<Complaints>;
+
 struct Producer {
     name: String,
     topic: String,
-    client: FutureProducer<Complaints>,
+    settings: ClientConfig,
     complaints: Complaints,
     /// Held for writing by a message that must travel alone.
-    company: RwLock<()>,
+    client: RwLock<Client>,
 }
 
 pub fn outlet(topic: &Topic) -> anyhow::Result<Arc<dyn Outlet>> {
@@ -40,9 +43,9 @@ pub fn outlet(topic: &Topic) -> anyhow::Result<Arc<dyn Outlet>> {
     Ok(Arc::new(Producer {
         name: format!("kafka:{}", topic.name),
         topic: topic.name.clone(),
-        client: settings.create_with_context(complaints.clone())?,
+        client: RwLock::new(settings.create_with_context(complaints.clone())?),
+        settings,
         complaints,
-        company: RwLock::new(()),
     }))
 }
 
@@ -53,26 +56,40 @@ impl Outlet for Producer {
 
     fn send<'a>(&'a self, message: &'a Message) -> BoxFuture<'a, Result<(), Undelivered>> {
         Box::pin(async {
-            let among_others = self.company.read().await;
-            let sent = self.produce(message).await;
+            let among_others = self.client.read().await;
+            let sent = self.produce(&among_others, message).await;
+            let is_broken = among_others.client().fatal_error().is_some();
             drop(among_others);
-            let Err(Undelivered::Refused(_)) = sent else { return sent };
+            if !(is_broken && sent.is_err() || matches!(sent, Err(Undelivered::Refused(_)))) {
+                return sent;
+            }
             // A broker refuses a whole batch, so only a refusal of one by itself is that one's fault.
-            let _alone = self.company.write().await;
-            self.produce(message).await
+            let mut alone = self.client.write().await;
+            // With `enable.idempotence`, a client never gets over some errors.
+            if alone.client().fatal_error().is_some()
+                && let Ok(new) = self.settings.create_with_context(self.complaints.clone())
+            {
+                let broken = std::mem::replace(&mut *alone, new);
+                tokio::task::spawn_blocking(|| drop(broken));
+            }
+            self.produce(&alone, message).await
         })
     }
 }
 
 impl Producer {
-    async fn produce(&self, Message { key, value, headers }: &Message) -> Result<(), Undelivered> {
+    async fn produce(
+        &self,
+        client: &Client,
+        Message { key, value, headers }: &Message,
+    ) -> Result<(), Undelivered> {
         let headers = headers.iter().fold(OwnedHeaders::new(), |all, (key, value)| {
             all.insert(Header { key, value: value.as_deref() })
         });
         let (key, payload) = (key.as_deref(), value.as_deref());
         let record =
             FutureRecord { key, payload, ..FutureRecord::to(&self.topic).headers(headers) };
-        let Err((error, _)) = self.client.send(record, Duration::ZERO).await else { return Ok(()) };
+        let Err((error, _)) = client.send(record, Duration::ZERO).await else { return Ok(()) };
         Err(match error.rdkafka_error_code() {
             Some(
                 code @ (Code::MessageSizeTooLarge

@@ -270,3 +270,29 @@ fn a_batch_that_the_broker_refuses_is_not_held_against_its_records() {
         assert_eq!(board.ended(&board.event(&[], b"fine"))["state"], state);
     }
 }
+
+#[test]
+fn an_idempotent_producer_gets_over_a_fatal_error() {
+    let (kafka, service) = (Kafka::start(), Service::echoing());
+    let config =
+        kafka.config(&service, "").replace("message.max.bytes: 50000", "enable.idempotence: true");
+    let board =
+        Board::start(&config.replace("message.timeout.ms: 1000", "message.timeout.ms: 5000"));
+    kafka.0.request_errors(
+        RDKafkaApiKey::Produce,
+        &[RDKafkaRespErr::RD_KAFKA_RESP_ERR_CLUSTER_AUTHORIZATION_FAILED],
+    );
+    assert_eq!(board.ended(&board.event(&[], b"fine"))["state"], "done");
+}
+
+#[test]
+fn a_reader_that_is_denied_shows_it_for_as_long_as_it_is() {
+    let (kafka, service) = (Kafka::start(), Service::echoing());
+    let refusals = [RDKafkaRespErr::RD_KAFKA_RESP_ERR_GROUP_AUTHORIZATION_FAILED; 1000];
+    kafka.0.request_errors(RDKafkaApiKey::FindCoordinator, &refusals);
+    let board = Board::start(&kafka.config(&service, ""));
+    let is_up = || board.metric(r#"fuseboard_topic_up{pipeline="p",topic="from"}"#) == 1.0;
+    eventually(|| !is_up());
+    thread::sleep(Duration::from_secs(7));
+    assert!(!is_up());
+}
