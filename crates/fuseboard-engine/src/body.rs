@@ -1,52 +1,11 @@
-//! Holding a body whole, and reading what it holds.
+//! What a body holds, by its headers and its bytes.
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use bytes::{Bytes, BytesMut};
+use bytes::Bytes;
 use fuseboard_store::Body;
 use http::{HeaderMap, HeaderValue, header};
 use serde_json::value::{RawValue, to_raw_value};
 use std::str::Utf8Error;
-
-/// Joins chunks, and copies nothing if there is only one.
-#[derive(Debug)]
-pub struct Held {
-    first: Bytes,
-    joined: BytesMut,
-    room: usize,
-    /// The length that was announced, so that the buffer need not grow past it.
-    expected: usize,
-}
-
-#[derive(Debug)]
-pub struct TooLarge;
-
-impl Held {
-    pub fn new(limit: usize) -> Self {
-        Self { first: Bytes::new(), joined: BytesMut::new(), room: limit, expected: 0 }
-    }
-
-    /// For a body that has announced this length, or zero if it has announced none.
-    pub fn expecting(length: u64, limit: usize) -> Result<Self, TooLarge> {
-        let expected = usize::try_from(length).ok().filter(|&length| length <= limit);
-        Ok(Self { expected: expected.ok_or(TooLarge)?, ..Self::new(limit) })
-    }
-
-    pub fn push(&mut self, chunk: Bytes) -> Result<(), TooLarge> {
-        self.room = self.room.checked_sub(chunk.len()).ok_or(TooLarge)?;
-        if self.first.is_empty() && self.joined.is_empty() {
-            self.first = chunk;
-        } else {
-            self.joined.reserve(std::mem::take(&mut self.expected));
-            self.joined.extend_from_slice(&std::mem::take(&mut self.first));
-            self.joined.extend_from_slice(&chunk);
-        }
-        Ok(())
-    }
-
-    pub fn into_bytes(self) -> Bytes {
-        if self.joined.is_empty() { self.first } else { self.joined.freeze() }
-    }
-}
 
 /// Bytes, with the headers that say what they are.
 pub fn described(bytes: Bytes, headers: &HeaderMap) -> Body {

@@ -65,13 +65,20 @@ pub(crate) fn list<'a>(
     items.filter_map(|item| HeaderName::from_bytes(item.trim_ascii()).ok())
 }
 
-/// Services name their credentials freely, so this goes by the words in the name.
 pub(crate) fn is_credential(name: &HeaderName) -> bool {
-    const ENDINGS: [&str; 8] =
-        ["authorization", "auth", "key", "token", "secret", "password", "cookie", "session"];
     name != IDEMPOTENCY_KEY
         && !name.as_str().starts_with(META_PREFIX)
-        && name.as_str().split(['-', '_']).any(|word| ENDINGS.iter().any(|end| word.ends_with(end)))
+        && names_credential(name.as_str())
+}
+
+/// Of a header or a parameter. Services name their credentials freely, so this goes by the words in the name.
+pub(crate) fn names_credential(name: &str) -> bool {
+    const ENDINGS: [&str; 8] =
+        ["authorization", "auth", "key", "token", "secret", "password", "cookie", "session"];
+    let ends_in = |word: &str, end: &str| {
+        word.as_bytes()[word.len().saturating_sub(end.len())..].eq_ignore_ascii_case(end.as_bytes())
+    };
+    name.split(['-', '_']).any(|word| ENDINGS.iter().any(|end| ends_in(word, end)))
 }
 
 /// How long an answer asks us to keep off: `retry-after-ms`, or `Retry-After` in seconds or as a date.

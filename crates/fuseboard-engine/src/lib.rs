@@ -11,6 +11,7 @@ mod clock;
 mod error;
 mod fleet;
 pub mod headers;
+pub mod held;
 mod metrics;
 pub mod money;
 mod permits;
@@ -29,7 +30,7 @@ pub use clock::{Clock, timestamp};
 pub use error::{Code, Error};
 pub use fleet::Membership;
 pub use permits::Permits;
-pub use upstream::{Health, Upstream};
+pub use upstream::{Health, Upstream, tls};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

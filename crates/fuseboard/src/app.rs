@@ -22,6 +22,7 @@ pub struct App {
     pub keys: Keys,
     pub sites: Sites,
     pub max_body: usize,
+    pub max_connections: usize,
     pub lasting: Arc<Lasting>,
 }
 

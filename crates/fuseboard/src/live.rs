@@ -9,7 +9,7 @@ use crate::{
 use anyhow::{Context, bail, ensure};
 use arc_swap::ArcSwap;
 use axum::extract::FromRef;
-use fuseboard_engine::pipeline::Settings;
+use fuseboard_engine::{held::set_max_held, pipeline::Settings};
 use std::{
     net::SocketAddr,
     path::PathBuf,
@@ -75,7 +75,9 @@ impl Live {
         }
         old.alerts.set(webhook, config.breaker_open_for);
         old.pipelines.reload(board.clone(), Settings { pipelines, max_backlog, max_body }).await;
-        self.0.app.store(App { board, keys, sites, max_body, lasting: old.lasting.clone() }.into());
+        set_max_held(config.max_held);
+        let (max_connections, lasting) = (config.max_connections, old.lasting.clone());
+        self.0.app.store(App { board, keys, sites, max_body, max_connections, lasting }.into());
         wiring.start(topics, &old.pipelines);
         old.ledger.look().await;
         Ok(warnings)

@@ -15,6 +15,7 @@ mod live;
 mod outbound;
 mod respond;
 mod server;
+mod shown;
 mod sites;
 mod storage;
 mod telemetry;

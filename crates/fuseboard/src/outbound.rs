@@ -1,7 +1,7 @@
 //! HTTP requests in the board's own name: a command's, an alert's, an export's.
 
 use bytes::Bytes;
-use fuseboard_engine::{BoxError, root_cause};
+use fuseboard_engine::{BoxError, root_cause, tls};
 use http::{Request, Response};
 use http_body_util::{BodyExt, Full, Limited};
 use hyper_rustls::{HttpsConnector, HttpsConnectorBuilder};
@@ -24,8 +24,7 @@ impl Outbound {
         if !url.starts_with("https:") {
             return Ok(Self::Plain(client.build_http()));
         }
-        let tls = HttpsConnectorBuilder::new()
-            .with_provider_and_native_roots(rustls::crypto::aws_lc_rs::default_provider())?;
+        let tls = HttpsConnectorBuilder::new().with_tls_config(tls()?);
         Ok(Self::Secure(client.build(tls.https_only().enable_http1().build())))
     }
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use fuseboard_engine::{Code, Error, body, headers};
 use fuseboard_llm::{Route, own};
 use fuseboard_store::Body;
-use http::{HeaderValue, Response, header};
+use http::{HeaderMap, HeaderValue, Request, Response, header};
 use schemars::JsonSchema;
 use serde::Serialize;
 
@@ -14,6 +14,24 @@ pub enum Dialect {
     Plain,
     /// The API of this route.
     Of(Route),
+}
+
+impl Dialect {
+    pub fn of<B>(request: &Request<B>) -> Self {
+        let path = request.uri().path();
+        if path.starts_with("/v1/") {
+            Self::Of(api_of(path, request.headers()))
+        } else {
+            Self::Plain
+        }
+    }
+}
+
+/// A route that stands for the caller's API. Both APIs have `/v1/models`.
+pub fn api_of(path: &str, headers: &HeaderMap) -> Route {
+    let is_anthropic = path.starts_with(Route::Messages.path())
+        || path.starts_with("/v1/models") && headers.contains_key(own::VERSION_HEADER);
+    if is_anthropic { Route::Messages } else { Route::Chat }
 }
 
 #[derive(JsonSchema, Serialize)]

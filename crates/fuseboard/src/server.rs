@@ -16,6 +16,7 @@ use fuseboard_core::fleet::Fleet;
 use fuseboard_engine::{
     Board, Clock, Membership, Permits,
     alerts::Alerts,
+    held::set_max_held,
     money::Ledger,
     pipeline::{Pipelines, Settings},
     trace::{Exporter, Tracer},
@@ -97,7 +98,10 @@ impl Server {
             switchboard: Default::default(),
             stopping: false.into(),
         });
-        let live = Live::new(App { board, keys, sites, max_body, lasting }, fixed, wiring);
+        set_max_held(config.max_held);
+        let app =
+            App { board, keys, sites, max_body, max_connections: config.max_connections, lasting };
+        let live = Live::new(app, fixed, wiring);
         Ok(Self { live, calls, admin, moving_events: moving.boxed() })
     }
 
@@ -111,10 +115,10 @@ impl Server {
             it.stopping.store(true, Ordering::Relaxed);
             tokio::join!(live.stop_reading(), it.pipelines.drain());
         };
-        let served = live.clone();
+        let (served, room) = (live.clone(), listener::room_for_calls());
         let serving = async {
             let gateway = service_fn(move |request| gateway::handle(served.app(), request));
-            listener::serve(calls, gateway, drained).await;
+            listener::serve(calls, || room.min(live.app().max_connections), gateway, drained).await;
             it.ledger.close().await;
             it.alerts.close().await;
             it.membership.leave().await;
@@ -130,6 +134,7 @@ impl Server {
         };
         let admin = listener::serve(
             admin,
+            listener::room_for_admin,
             TowerToHyperService::new(admin::routes(live.clone())),
             pending(),
         );
@@ -143,9 +148,7 @@ impl Server {
             () = it.alerts.keep() => {}
             () = it.traffic.keep(&it.pipelines) => {}
             () = admin => {}
-            Some(Err(ended)) = moving_events.join_next() => {
-                ended.try_into_panic().into_iter().for_each(|panic| resume_unwind(panic));
-            }
+            Some(Err(ended)) = moving_events.join_next() => resume_unwind(ended.into_panic()),
         }
     }
 

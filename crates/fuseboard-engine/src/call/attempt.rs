@@ -6,7 +6,7 @@ use super::{
     record::AttemptRecord,
 };
 use crate::{
-    body::Held,
+    held::Held,
     plan::{AgentPlan, Streaming},
     upstream::{AnswerBody, Fault},
 };
@@ -18,6 +18,8 @@ use tokio::time::timeout_at;
 
 pub(super) enum Attempted {
     Ended(Judgement, Result<Response<Bytes>, Fault>),
+    /// For a lack of the board's own.
+    Shed(&'static str),
     /// Not settled yet.
     Streaming(Box<Begun>),
 }
@@ -61,6 +63,10 @@ pub(super) async fn make(
             Attempted::Ended(judgement, Ok(answer))
         }
         Ok(Read::Content(stream)) => Attempted::Streaming(stream),
+        Err(Fault::Overloaded(why)) => {
+            record.excuse();
+            Attempted::Shed(why)
+        }
         Err(fault) => {
             let judgement = fault.judgement(record.sent);
             record.settle(&judgement, &fault);
@@ -150,12 +156,12 @@ async fn hold_back(
 ) -> Result<Read, Fault> {
     head.headers.remove(header::CONTENT_LENGTH);
     exchange.iter().for_each(|it| it.fit_answer(&mut head.headers, "text/event-stream"));
-    let mut held = Held::new(record.upstream.max_body);
+    let mut held = Held::answer(0, record.upstream.max_body)?;
     loop {
         let piece = feed.next().await;
         feed.update(&mut record.report);
         record.heard(&piece.bytes);
-        held.push(piece.bytes).map_err(|_| Fault::TooLarge)?;
+        held.push(piece.bytes)?;
         if piece.progress {
             record.content_arrived();
         }

@@ -9,7 +9,7 @@ use super::{
     feed::{Broken, Feed, Piece},
     record::AttemptRecord,
 };
-use crate::{Code, Error, body::Held, metrics::Outcome, upstream::Fault};
+use crate::{Code, Error, held::Held, metrics::Outcome, upstream::Fault};
 use bytes::Bytes;
 use fuseboard_core::Verdict;
 use fuseboard_llm::{ProviderError, own};
@@ -26,7 +26,7 @@ struct Live {
     feed: Feed,
     attempt: AttemptRecord,
     deadline: Option<Instant>,
-    /// A copy for the last resort `cache`, given up once it outgrows `max_body`.
+    /// A copy for the last resort `cache`, given up once there is no room for it.
     copy: Option<(Entry, Held)>,
 }
 
@@ -37,7 +37,8 @@ pub(super) fn answer(
     cache: Option<cache::Slot>,
 ) -> Response<Body> {
     let entry = cache.and_then(|slot| slot.entry(head.status, &head.headers));
-    let copy = entry.map(|entry| (entry, Held::new(record.upstream.max_body)));
+    let copy =
+        entry.and_then(|entry| Some((entry, Held::answer(0, record.upstream.max_body).ok()?)));
     let mut live = Live { feed, attempt: record, deadline, copy };
     live.keep_copy(&held);
     let rest = stream::unfold(Some(Box::new(live)), |live| async { Some(live?.next().await) })

@@ -193,6 +193,12 @@ impl AttemptRecord {
         }
     }
 
+    /// Nobody is to hear of it.
+    pub(super) fn excuse(&mut self) {
+        self.attempt = None;
+        self.upstream.metrics.count(None);
+    }
+
     fn cut_short(&mut self) {
         // Callers that give up before the timeout must not hide a hung upstream.
         let ran = self.began.elapsed();

@@ -214,6 +214,14 @@ impl<'t> Trial<'t> {
         }
     }
 
+    pub(super) fn shed(&mut self, why: &str) {
+        if let Some(attempt) = self.in_flight.take() {
+            let error = format!("{}: {why}", attempt.upstream.name());
+            self.log(&attempt, Verdict::Throttled, None, Some(error), false);
+            self.retry_in = Some(TURNED_AWAY_WAIT);
+        }
+    }
+
     pub(super) fn out_of_time(&mut self, deadline: Duration) {
         if let Some(attempt) = self.in_flight.take() {
             let error = deadline_error(attempt.upstream.name(), deadline).message;

@@ -250,6 +250,14 @@ impl<'a> Walk<'a, '_> {
                     return ControlFlow::Break(Some(Served::Live(stream, Box::new(record))));
                 }
                 Attempted::Ended(judgement, ended) => (judgement, ended),
+                // Another upstream would meet the same lack.
+                Attempted::Shed(why) => {
+                    (self.in_doubt, self.worth_waiting) = (self.in_doubt && record.sent, true);
+                    self.trial.iter_mut().for_each(|trial| trial.shed(why));
+                    let refusal = refusal::because(upstream, Code::Overloaded, why, Duration::ZERO);
+                    self.failures.turned_away(upstream, refusal);
+                    return ControlFlow::Break(None);
+                }
             };
             // That bills it.
             drop(record);

@@ -2,6 +2,7 @@
 
 use crate::{
     Agent, Upstream,
+    held::bytes_held,
     pipeline::{Overview, Shown},
 };
 use fuseboard_core::breaker::State;
@@ -92,6 +93,10 @@ impl Readings {
                 }
             }
         }
+        let help = "The bytes of the bodies that count toward max_held.";
+        self.gauge("held_bytes", &[], help)?
+            .with_label_values::<&str>(&[])
+            .set(bytes_held() as f64);
         let help = "0 if the store cannot be read or its latest write failed, else 1.";
         self.gauge("store_up", &[], help)?.with_label_values::<&str>(&[]).set(store_is_up.into());
         Ok(())

@@ -156,6 +156,10 @@ impl Pipelines {
         headers: &HeaderMap,
     ) -> Result<Receipt, Error> {
         new.record.caller = caller.map(String::from);
+        let texts = new.record.headers.iter().map(|it| (&it.0, &it.1)).chain(&new.event.meta);
+        let url = new.record.call.iter().flat_map(|call| call.query.iter().chain([&call.path]));
+        let texts = texts.flat_map(<[_; 2]>::from).chain(url);
+        new.event.size += texts.map(|text| text.len() as i64).sum::<i64>();
         let (pipeline, name) = (&new.event.queue.pipeline, caller.unwrap_or_default());
         let key = headers.get(IDEMPOTENCY_KEY).filter(|key| !key.is_empty());
         let key = key.map(|key| key_of(pipeline, name, &[key.as_bytes()]));

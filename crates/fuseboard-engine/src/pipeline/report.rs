@@ -155,8 +155,11 @@ impl Pipelines {
                 break;
             }
             last = event.position;
+            let size = event.size as usize;
             let view = self.view(event).await?;
-            bytes += view.result.as_ref().map_or(0, |result| result.get().len());
+            // A result that is not text is not shown, but it was read.
+            let unshown = if view.state == Shown::Done.as_str() { size } else { 0 };
+            bytes += view.result.as_ref().map_or(unshown, |result| result.get().len());
             page.items.push(view);
         }
         Ok(page)

@@ -17,7 +17,7 @@ use crate::{
 };
 use fuseboard_store::{Bodies, Body, Event, Millis};
 use futures_util::FutureExt;
-use http::{HeaderMap, HeaderName, HeaderValue, Method, header};
+use http::{HeaderMap, HeaderName, HeaderValue, Method};
 use opentelemetry::trace::SpanKind;
 use serde_json::value::RawValue;
 use std::time::Duration;
@@ -179,11 +179,7 @@ impl Pipelines {
             Some(call) => {
                 (call.method.parse().unwrap_or_default(), call.path.clone(), call.query.clone())
             }
-            None => {
-                // So that an empty body is sent with its length too.
-                headers.insert(header::CONTENT_LENGTH, input.bytes.len().into());
-                (Method::POST, String::new(), None)
-            }
+            None => (Method::POST, String::new(), None),
         };
         Ok(Call::new(caller, headers, Payload::Service { method, path, query, body: input.bytes }))
     }

@@ -117,6 +117,7 @@ impl Scheduler {
             if !wrote && requests.is_empty() {
                 let nap = self.nap();
                 tokio::select! {
+                    biased;
                     request = self.inbox.recv() => requests.extend(request),
                     Some(Ok(ended)) = self.runs.join_next() => self.finish(ended),
                     () = self.pipelines.purses.charged.notified() => {}

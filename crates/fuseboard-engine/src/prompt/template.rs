@@ -5,14 +5,25 @@ use crate::pipeline::{EVENT, body_of_stage, stage_of_body};
 use fuseboard_store::{Bodies, Body};
 use minijinja::{
     Environment, Error, ErrorKind, UndefinedBehavior, Value, escape_formatter,
-    value::{Enumerator, Object, ObjectRepr, Serde, ValueKind},
+    value::{DynObject, Enumerator, Object, ObjectRepr, Serde, ValueKind},
 };
-use std::{collections::BTreeSet, fmt, io, sync::Arc};
+use serde::de::IgnoredAny;
+use std::{
+    collections::BTreeSet,
+    fmt, io,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+};
 
 /// Has no extension, so nothing is escaped.
 const NAME: &str = "prompt";
 /// Instructions for one rendering: enough for a loop over tens of thousands of items.
 const FUEL: u64 = 1_000_000;
+const MOST_VALUES: usize = 1_000_000;
+const UNREADABLE: &str = "the prompt reads fields of a body that can only be used whole: it has over 1,000,000 values or \
+    128 levels, half a character, or a number out of range";
 
 pub struct Template {
     environment: Environment<'static>,
@@ -80,6 +91,8 @@ impl Template {
         earlier: &Bodies,
         limit: usize,
     ) -> Result<String, String> {
+        let is_unreadable = Arc::default();
+        let value = |body, what: &str| value(body, what, &is_unreadable);
         let used = |name, body, what| {
             if self.may_use(name) { value(body, what) } else { Value::UNDEFINED }
         };
@@ -98,6 +111,7 @@ impl Template {
             .get_template(NAME)
             .and_then(|it| it.render_captured_to(context, &mut output).map(drop));
         match rendered {
+            _ if is_unreadable.load(Relaxed) => Err(UNREADABLE.into()),
             Ok(()) => Ok(String::from_utf8_lossy(&output.text).into_owned()),
             Err(error) if error.kind() == ErrorKind::WriteFailure => {
                 Err("the prompt is larger than max_body".into())
@@ -108,7 +122,7 @@ impl Template {
 }
 
 /// A body that is not text is an error only where the template reads it.
-fn value(body: &Body, what: &str) -> Value {
+fn value(body: &Body, what: &str, is_unreadable: &Arc<AtomicBool>) -> Value {
     if attachment(body).is_some() {
         return "(the attached file)".into();
     }
@@ -116,11 +130,16 @@ fn value(body: &Body, what: &str) -> Value {
         Ok(text) => text,
         Err(why) => return Error::new(ErrorKind::InvalidOperation, why).into(),
     };
-    match serde_json::from_str(text) {
-        Ok(json @ (serde_json::Value::Object(_) | serde_json::Value::Array(_))) => {
-            Value::from_object(Json { text: text.into(), parsed: Serde(json).into() })
-        }
-        _ => text.into(),
+    if text.trim_ascii_start().starts_with(['{', '['])
+        && serde_json::from_str::<IgnoredAny>(text).is_ok()
+    {
+        Value::from_object(Json {
+            text: text.into(),
+            parsed: OnceLock::new(),
+            is_unreadable: is_unreadable.clone(),
+        })
+    } else {
+        text.into()
     }
 }
 
@@ -128,20 +147,54 @@ fn value(body: &Body, what: &str) -> Value {
 #[derive(Debug)]
 struct Json {
     text: String,
-    parsed: Value,
+    /// Only once a field is read, since a tree can take forty times the room of its text.
+    parsed: OnceLock<Option<Value>>,
+    /// Set if there can be no tree. Filters such as `length` could not pass an error on.
+    is_unreadable: Arc<AtomicBool>,
+}
+
+impl Json {
+    fn parsed(&self) -> Option<&DynObject> {
+        let parse = || {
+            let json =
+                (count_values(&self.text) <= MOST_VALUES).then(|| serde_json::from_str(&self.text));
+            json?.ok().map(|json: serde_json::Value| Serde(json).into())
+        };
+        let parsed = self.parsed.get_or_init(parse).as_ref();
+        self.is_unreadable.fetch_or(parsed.is_none(), Relaxed);
+        parsed?.as_object()
+    }
+}
+
+/// Of valid JSON, or a little more.
+fn count_values(json: &str) -> usize {
+    let (mut bytes, mut in_text, mut values) = (json.bytes(), false, 0);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => _ = bytes.next(),
+            b'"' => in_text = !in_text,
+            b',' | b'[' | b'{' if !in_text => values += 1,
+            _ => {}
+        }
+    }
+    values
 }
 
 impl Object for Json {
     fn repr(self: &Arc<Self>) -> ObjectRepr {
-        self.parsed.as_object().map_or(ObjectRepr::Plain, |parsed| parsed.repr())
+        if self.text.trim_ascii_start().starts_with('[') {
+            ObjectRepr::Seq
+        } else {
+            ObjectRepr::Map
+        }
     }
 
     fn get_value(self: &Arc<Self>, key: &Value) -> Option<Value> {
-        self.parsed.as_object()?.get_value(key)
+        self.parsed()?.get_value(key)
     }
 
     fn enumerate(self: &Arc<Self>) -> Enumerator {
-        self.parsed.as_object().map_or(Enumerator::Empty, |parsed| parsed.enumerate())
+        self.parsed().map_or(Enumerator::Empty, |parsed| parsed.enumerate())
     }
 
     fn render(self: &Arc<Self>, f: &mut fmt::Formatter<'_>) -> fmt::Result {

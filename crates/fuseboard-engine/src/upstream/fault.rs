@@ -1,4 +1,4 @@
-use crate::{Code, Error};
+use crate::{Code, Error, held::Excess};
 use fuseboard_core::{Judgement, Verdict};
 use humantime::format_duration;
 use std::time::Duration;
@@ -16,6 +16,9 @@ pub(crate) enum Fault {
     Cut,
     #[error("the answer is larger than max_body")]
     TooLarge,
+    /// The board's own lack, which is held against nobody.
+    #[error("{0}")]
+    Overloaded(&'static str),
     #[error("its URL and the call's path are too long together")]
     UrlTooLong,
     #[error("{0}")]
@@ -32,12 +35,23 @@ pub(crate) enum Fault {
     Abandoned,
 }
 
+impl From<Excess> for Fault {
+    fn from(excess: Excess) -> Self {
+        match excess {
+            Excess::TooLarge => Self::TooLarge,
+            Excess::NoRoom => Self::Overloaded("the board has no room for its answer (max_held)"),
+        }
+    }
+}
+
 impl Fault {
     pub(crate) fn verdict(&self) -> Verdict {
         match self {
             Self::Connect(_) | Self::Lost(_) | Self::Cut | Self::Malformed(_) => Verdict::Failed,
             // The same request would end the same way, and the upstream is well.
-            Self::TooLarge | Self::UrlTooLong | Self::Unfit(_) => Verdict::Unsuitable,
+            Self::TooLarge | Self::UrlTooLong | Self::Overloaded(_) | Self::Unfit(_) => {
+                Verdict::Unsuitable
+            }
             Self::ConnectTimeout(_)
             | Self::Timeout(_)
             | Self::FirstToken(_)

@@ -141,7 +141,9 @@ impl Upstream {
             let stated = headers::retry_hint(answer.headers(), SystemTime::now());
             judgement = judgement.with_hint(stated.or(hint).unwrap_or_default());
             judgement.may_retry &= !says(answer.headers(), "false");
-            self.target.redact(&mut answer);
+        }
+        if verdict != Verdict::Success || !answer.status().is_success() {
+            self.target.secrets.redact(&mut answer);
         }
         (judgement, answer)
     }

@@ -5,6 +5,7 @@ mod health;
 mod judge;
 mod network;
 mod pool;
+mod secrets;
 mod signs;
 mod target;
 mod wire;
@@ -12,6 +13,7 @@ mod wire;
 pub(crate) use fault::Fault;
 pub use health::Health;
 pub(crate) use judge::Judged;
+pub use network::tls;
 pub(crate) use network::{Dial, Network};
 pub(crate) use pool::AnswerBody;
 #[cfg(test)]

@@ -3,14 +3,16 @@
 
 use super::{
     Dial, Fault,
-    wire::{Broken, Connection, Request},
+    wire::{Connection, Request},
 };
 use crate::{plan::UpstreamPlan, root_cause};
 use bytes::Bytes;
 use http::response::Parts;
 use parking_lot::Mutex;
 use std::{
+    error::Error,
     future::poll_fn,
+    io,
     sync::{Arc, Weak},
     task::{Context, Poll},
     time::Duration,
@@ -77,11 +79,12 @@ impl Pool {
                 }
                 Err(broken) => broken,
             };
-            let is_close = !matches!(broken, Broken::Malformed(_));
-            if !(was_idle && is_close && self.idempotent && now.elapsed() < CROSSED_WITHIN) {
+            // `sent` stays set: it may instead have been this request that killed the upstream.
+            let has_crossed =
+                was_idle && connection.is_unanswered() && now.elapsed() < CROSSED_WITHIN;
+            if !(has_crossed && self.idempotent) {
                 return Err(broken.into());
             }
-            *sent = false;
         }
     }
 
@@ -93,12 +96,23 @@ impl Pool {
     }
 
     async fn connect(&self) -> Result<Box<Connection>, Fault> {
+        let late = Fault::ConnectTimeout(self.connect_timeout);
         match tokio::time::timeout(self.connect_timeout, (self.dial)()).await {
             Ok(Ok(connection)) => Ok(connection.into()),
-            Ok(Err(error)) => Err(Fault::Connect(root_cause(&*error))),
-            Err(_) => Err(Fault::ConnectTimeout(self.connect_timeout)),
+            Ok(Err(error)) => Err(match os_error(&*error) {
+                Some(it) if matches!(it.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+                    Fault::Overloaded("the board has run out of file descriptors")
+                }
+                Some(it) if it.kind() == io::ErrorKind::TimedOut => late,
+                _ => Fault::Connect(root_cause(&*error)),
+            }),
+            Err(_) => Err(late),
         }
     }
+}
+
+fn os_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a io::Error> {
+    std::iter::successors(Some(error), |&it| it.source()).find_map(|it| it.downcast_ref())
 }
 
 /// Ends when no connection is idle.
@@ -140,9 +154,9 @@ impl AnswerBody {
 
     pub(crate) async fn read_whole(mut self, limit: usize) -> Result<Bytes, Fault> {
         let Some(connection) = &self.connection else { return Ok(Bytes::new()) };
-        let mut held = connection.holder(limit).map_err(|_| Fault::TooLarge)?;
+        let mut held = connection.holder(limit)?;
         while let Some(chunk) = poll_fn(|cx| self.poll_chunk(cx)).await? {
-            held.push(chunk).map_err(|_| Fault::TooLarge)?;
+            held.push(chunk)?;
         }
         Ok(held.into_bytes())
     }

@@ -1,6 +1,6 @@
 //! Turns a call into the request for one upstream.
 
-use super::{Fault, wire::Request};
+use super::{Fault, secrets::Secrets, wire::Request};
 use crate::{
     Call, Payload,
     headers::{API_KEYS, TRACEPARENT, is_credential},
@@ -9,12 +9,9 @@ use crate::{
 };
 use bytes::{Buf, Bytes};
 use fuseboard_llm::{Exchange, Supplied};
-use http::{HeaderName, HeaderValue, Method, Response, Uri, header};
-use memchr::memmem;
+use http::{HeaderName, HeaderValue, Method, Uri, header};
 use std::borrow::Cow;
 
-/// A shorter value is a placeholder such as `none`, and hiding it would garble errors.
-const SHORTEST_SECRET: usize = 8;
 const USUAL_HEAD: usize = 600;
 /// Copying this much behind the head costs less than a second write.
 const SMALL_WRITE: usize = 16 * 1024;
@@ -27,7 +24,7 @@ pub(crate) struct Target {
     /// Those of a caller's that give way to them.
     replaced: Vec<HeaderName>,
     sends_trace: bool,
-    secrets: Vec<Vec<u8>>,
+    pub(super) secrets: Secrets,
     pub(crate) supplied: Supplied,
 }
 
@@ -36,18 +33,18 @@ impl Target {
         let mut headers = plan.headers.clone();
         let host = plan.url.authority().map_or("", |authority| authority.as_str());
         headers.entry(header::HOST).or_insert(host.try_into()?);
-        if matches!(plan.api, Api::Model(_)) {
-            // The board reads a model's answers.
+        let (secrets, is_model) = (Secrets::of(plan), matches!(plan.api, Api::Model(_)));
+        // The board reads a model's answers, and looks through errors for secrets.
+        if is_model {
             headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
             headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+        } else if !secrets.is_empty() {
+            headers.entry(header::ACCEPT_ENCODING).or_insert(HeaderValue::from_static("identity"));
         }
-        let credentials: Vec<_> = headers.iter().filter(|(name, _)| is_credential(name)).collect();
-        let supplied =
-            Supplied { credentials: !credentials.is_empty(), model: plan.model.is_some() };
-        // The last word leaves out a scheme such as `Bearer`.
-        let secrets = credentials
-            .iter()
-            .filter_map(|(_, value)| value.as_bytes().rsplit(|&byte| byte == b' ').next());
+        let supplied = Supplied {
+            credentials: headers.keys().any(is_credential),
+            model: plan.model.is_some(),
+        };
         let mut own_lines = Vec::new();
         headers.iter().for_each(|(name, value)| add_line(&mut own_lines, name, value.as_bytes()));
         let keys = API_KEYS.into_iter().filter(|_| supplied.credentials);
@@ -58,10 +55,7 @@ impl Target {
             replaced: replaced.collect(),
             sends_trace: !headers.contains_key(TRACEPARENT),
             uri: join(&plan.url, "", None)?,
-            secrets: secrets
-                .filter(|secret| secret.len() >= SHORTEST_SECRET)
-                .map(Vec::from)
-                .collect(),
+            secrets,
             supplied,
         })
     }
@@ -74,6 +68,9 @@ impl Target {
     ) -> Result<Request, Fault> {
         let (method, uri, body) = match (&call.payload, exchange) {
             (_, Some(Exchange { uri, body, .. })) => (&Method::POST, Cow::Borrowed(uri), body),
+            (Payload::Service { method: Method::TRACE, .. }, None) if !self.secrets.is_empty() => {
+                return Err(Fault::Unfit("TRACE would echo its credentials".into()));
+            }
             (Payload::Service { method, path, query, body }, None) => {
                 let uri = match (path.as_str(), query.as_deref()) {
                     ("", None) => Cow::Borrowed(&self.uri),
@@ -104,27 +101,14 @@ impl Target {
         if self.sends_trace {
             add_line(&mut head, &TRACEPARENT, &trace.text());
         }
-        if !body.is_empty() || call.headers.contains_key(header::CONTENT_LENGTH) {
+        let expects_body = matches!(*method, Method::POST | Method::PUT | Method::PATCH);
+        if expects_body || !body.is_empty() || call.headers.contains_key(header::CONTENT_LENGTH) {
             let mut digits = itoa::Buffer::new();
             add_line(&mut head, &header::CONTENT_LENGTH, digits.format(body.len()).as_bytes());
         }
         head.extend_from_slice(b"\r\n");
         head.extend_from_slice(copied);
         Ok(Request { method: method.clone(), bytes: Bytes::from(head).chain(shared) })
-    }
-
-    /// Some servers quote a bad key in their error, and the board's key is not the caller's to see.
-    pub(super) fn redact(&self, error: &mut Response<Bytes>) {
-        for secret in &self.secrets {
-            let mut redacted = None;
-            for start in memmem::find_iter(error.body(), secret) {
-                redacted.get_or_insert_with(|| error.body().to_vec())[start..start + secret.len()]
-                    .fill(b'*');
-            }
-            if let Some(body) = redacted {
-                *error.body_mut() = body.into();
-            }
-        }
     }
 }
 

@@ -3,9 +3,9 @@
 use super::{Embedded, worker::Worker};
 use rusqlite::{Connection, OpenFlags};
 use std::{
-    fs::{DirBuilder, File, TryLockError},
+    fs::{DirBuilder, File, OpenOptions, TryLockError},
     io,
-    os::unix::fs::DirBuilderExt,
+    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
     path::Path,
     sync::Arc,
 };
@@ -57,6 +57,8 @@ impl Embedded {
             TryLockError::Error(error) => error.into(),
         })?;
         let path = folder.join("store.sqlite");
+        // In a folder that others may read, too. The log takes the same mode.
+        drop(OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path));
         let reader = || Connection::open_with_flags(&path, OpenFlags::SQLITE_OPEN_READ_ONLY);
         // Asked of a connection that cannot write, so that a newer store stays as it is. An empty log
         // that it leaves behind changes nothing. A first start that was cut short cannot be read this

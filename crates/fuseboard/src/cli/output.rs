@@ -1,11 +1,12 @@
 //! Printing for people.
 
+use crate::shown::is_steering;
 use comfy_table::{Table, presets::NOTHING};
 use std::time::Duration;
 
 /// Text from elsewhere must not drive the terminal.
 pub fn printable(text: &str) -> String {
-    text.replace(['\n', '\r', '\t'], " ").replace(char::is_control, "\u{fffd}")
+    text.replace(['\n', '\r', '\t'], " ").replace(is_steering, "\u{fffd}")
 }
 
 pub fn shortened(text: &str, most: usize) -> String {
@@ -18,17 +19,6 @@ pub fn counted(count: usize, noun: &str) -> String {
 
 pub fn span(seconds: f64) -> String {
     humantime::format_duration(Duration::from_secs(seconds.ceil() as u64)).to_string()
-}
-
-/// To the cent, or under a dollar to the millionth. What is not free never shows as zero.
-pub fn dollars(amount: f64) -> String {
-    let digits = match amount {
-        1.0.. => 2,
-        0.000001.. => 6,
-        _ => 9,
-    };
-    let text = format!("${amount:.digits$}");
-    text[..text.trim_end_matches('0').len().max(text.len() - (digits - 2))].into()
 }
 
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) {

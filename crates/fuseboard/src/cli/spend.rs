@@ -1,8 +1,9 @@
 use super::{
     Exit, Remote,
-    output::{self, dollars, span},
+    output::{self, span},
 };
 use crate::admin::{BudgetView, SpendView};
+use crate::shown::dollars;
 use clap::Args;
 use http::{HeaderMap, Method, StatusCode};
 

@@ -26,6 +26,10 @@ pub struct File {
     pub admin: Option<Field<Address>>,
     /// The largest request, and the largest answer that must be held whole. Default: 32MiB.
     pub max_body: Option<Field<ByteSize>>,
+    /// The size of all bodies over 64 KiB that calls hold; requests may take half. Default: 2GiB, or 8 times max_body.
+    pub max_held: Option<Field<ByteSize>>,
+    /// Connections to `listen`; past it, new ones are refused. Default: 50000.
+    pub max_connections: Option<Field<u32>>,
     /// The memory for every agent's `fallback.cache` together. Default: 64MiB.
     pub max_cache: Option<Field<ByteSize>>,
     /// A folder for events and spend, relative to this file, or a redis:// or rediss:// URL. Default: fuseboard-data.

@@ -43,6 +43,8 @@ use values::Url;
 pub const STARTER: &str = include_str!("starter.yaml");
 
 const MAX_FILE: ByteSize = ByteSize::mib(4);
+const USUAL_MAX_HELD: ByteSize = ByteSize::gib(2);
+const USUAL_MAX_CONNECTIONS: u32 = 50_000;
 
 pub struct Config {
     pub listen: SocketAddr,
@@ -53,6 +55,8 @@ pub struct Config {
     pub pipelines: Vec<(PipelinePlan, Topics)>,
     pub store: StorePlan,
     pub max_backlog: u64,
+    pub max_held: usize,
+    pub max_connections: usize,
     pub webhook: Option<Uri>,
     pub breaker_open_for: Duration,
     pub warnings: Vec<String>,
@@ -111,6 +115,16 @@ impl Source {
         let (max_body, max_cache) =
             (size("max_body", &file.max_body, 32), size("max_cache", &file.max_cache, 64));
         let max_backlog = size("max_backlog", &file.max_backlog, 10 * 1024) as u64;
+        let max_held = reader.get("max_held", &file.max_held).map(|it| it.0 as usize);
+        if let Some(field) =
+            file.max_held.as_ref().filter(|_| max_held.is_some_and(|it| it / 2 < max_body))
+        {
+            reader.error(field.text.at, "max_held must be at least twice max_body");
+        }
+        let max_held =
+            max_held.unwrap_or(max_body.saturating_mul(8).max(USUAL_MAX_HELD.0 as usize));
+        let max_connections = reader.count("max_connections", &file.max_connections, 10_000_000);
+        let max_connections = max_connections.unwrap_or(USUAL_MAX_CONNECTIONS) as usize;
         let plan = Plan { upstreams, agents, max_body, max_cache };
         Ok(Config {
             listen,
@@ -121,6 +135,8 @@ impl Source {
             pipelines,
             store,
             max_backlog,
+            max_held,
+            max_connections,
             webhook,
             breaker_open_for: breaker_open_for.unwrap_or(Duration::from_secs(300)),
             warnings: reader.finish()?,

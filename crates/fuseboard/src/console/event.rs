@@ -6,7 +6,7 @@ use super::{
     parts::{Tone, event_link, moment, text},
     payload, waterfall,
 };
-use crate::cli::output::dollars;
+use crate::shown::dollars;
 use axum::extract::{Path, State};
 use fuseboard_engine::pipeline::View;
 use fuseboard_store::Body;

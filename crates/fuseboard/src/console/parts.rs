@@ -55,7 +55,7 @@ pub fn text(raw: &str) -> String {
     let shown = |it: char| match it {
         '\n' | '\t' | '\r' => it,
         '\0'..='\u{1f}' => char::from_u32(0x2400 + it as u32).unwrap_or('\u{fffd}'),
-        '\u{7f}'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => '\u{fffd}',
+        _ if crate::shown::is_steering(it) => '\u{fffd}',
         _ => it,
     };
     raw.chars().map(shown).collect()

@@ -6,7 +6,7 @@ use super::{
     frame::{Page, Tab},
     parts::{Tone, counted, empty, length, number, take_parameter, text},
 };
-use crate::cli::output::dollars;
+use crate::shown::dollars;
 use axum::extract::{RawQuery, State};
 use fuseboard_engine::{
     money::{BudgetStatus, Period},

@@ -10,14 +10,14 @@ use crate::{
     app::App,
     config::unknown,
     intake::{confined, read_body},
-    respond::{self, Dialect},
+    respond::{self, Dialect, api_of},
     sites::Door,
 };
 use bytes::Bytes;
 use fuseboard_engine::{Agent, Call, Code, Error, Payload, body};
 use fuseboard_llm::{Route, own};
 use fuseboard_store::Bodies;
-use http::{HeaderMap, Method, Request, Response, request::Parts};
+use http::{Method, Request, Response, request::Parts};
 use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
 use reply::ReplyBody;
@@ -37,11 +37,7 @@ pub async fn handle(
     app: Arc<App>,
     request: Request<Incoming>,
 ) -> Result<Response<ReplyBody>, Infallible> {
-    let dialect = if request.uri().path().starts_with("/v1/") {
-        Dialect::Of(api_of(request.uri().path(), request.headers()))
-    } else {
-        Dialect::Plain
-    };
+    let dialect = Dialect::of(&request);
     let (agent, call) = match route(&app, request).await {
         Ok(Routed::Call(agent, call)) => (agent, call),
         Ok(Routed::Answered(response)) => return Ok(reply::whole(response)),
@@ -51,13 +47,6 @@ pub async fn handle(
         }
     };
     Ok(reply::to_response(dialect, agent.call(&call, &app.pipelines).await))
-}
-
-/// A route that stands for the caller's API. Both APIs have `/v1/models`.
-fn api_of(path: &str, headers: &HeaderMap) -> Route {
-    let is_anthropic = path.starts_with(Route::Messages.path())
-        || path.starts_with("/v1/models") && headers.contains_key(own::VERSION_HEADER);
-    if is_anthropic { Route::Messages } else { Route::Chat }
 }
 
 async fn route(app: &App, request: Request<Incoming>) -> Result<Routed<'_>, Error> {

@@ -1,9 +1,15 @@
 //! Accepts connections and speaks HTTP/1.1 on them, for both ports.
 
 mod joined;
+mod shed;
+#[cfg(test)]
+mod tests;
+
+pub use shed::{room_for_admin, room_for_calls};
 
 use fuseboard_engine::BoxError;
-use http::{Request, Response};
+use futures_util::FutureExt;
+use http::{Request, Response, Version};
 use hyper::{
     body::{Body, Incoming},
     server::conn::http1,
@@ -12,16 +18,20 @@ use hyper::{
 use hyper_util::rt::{TokioIo, TokioTimer};
 use joined::Joined;
 use std::{
+    fmt::Display,
     io,
     net::SocketAddr,
     pin::pin,
-    sync::atomic::{AtomicBool, Ordering::Relaxed},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 use tokio::{
-    net::{TcpListener, TcpSocket},
-    sync::watch,
-    time::{sleep, timeout},
+    net::{TcpListener, TcpSocket, TcpStream},
+    sync::{Semaphore, watch},
+    time::{Instant, sleep, timeout},
 };
 use tokio_io_timeout::TimeoutWriter;
 
@@ -31,6 +41,7 @@ const MAX_HEAD: usize = 64 * 1024;
 /// A caller that stops reading a stream would otherwise hold its slot in a bulkhead for good.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 const LINGER: Duration = Duration::from_secs(5);
+const COMPLAIN_EVERY: Duration = Duration::from_secs(10);
 
 pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
@@ -40,9 +51,13 @@ pub fn bind(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(4096)
 }
 
-/// Serves until `stop`, then closes the port and finishes the requests in flight.
-pub async fn serve<S, B>(listener: TcpListener, service: S, stop: impl Future<Output = ()>)
-where
+/// Serves `most` connections at once until `stop`, then closes the port and finishes the requests in flight.
+pub async fn serve<S, B>(
+    listener: TcpListener,
+    most: impl Fn() -> usize,
+    service: S,
+    stop: impl Future<Output = ()>,
+) where
     S: Service<Request<Incoming>, Response = Response<B>, Error: Into<BoxError>, Future: Send>
         + Clone
         + Send
@@ -51,33 +66,45 @@ where
 {
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIMEOUT).max_header_size(MAX_HEAD);
-    // Each connection holds a receiver for as long as it serves.
-    let (closing, mut stop) = (watch::Sender::new(()), pin!(stop));
+    // Each connection holds a receiver for as long as it serves, and a clone of `open` until it is closed.
+    let (closing, open, mut stop) = (watch::Sender::new(()), Arc::new(()), pin!(stop));
+    let (refusals, mut complaint) =
+        (Arc::new(Semaphore::new(shed::room_for_refusals().max(1))), Complaint::default());
     loop {
-        let accepted = tokio::select! {
-            accepted = listener.accept() => accepted,
+        let (refusal, accepted) = tokio::select! {
+            next = async { (refusals.clone().acquire_owned().await, listener.accept().await) } => next,
             () = &mut stop => break,
         };
         let mut stream = match accepted {
             Ok((stream, _)) => stream,
             Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => continue,
             Err(error) => {
-                tracing::error!("cannot accept a connection: {error}");
-                sleep(Duration::from_millis(500)).await;
+                complaint.make(format_args!("cannot accept a connection: {error}"));
+                sleep(Duration::from_millis(50)).await;
                 continue;
             }
         };
-        let (http, service, mut closing) = (http.clone(), service.clone(), closing.subscribe());
+        let most = most();
+        if Arc::strong_count(&open) > most {
+            complaint.make(format_args!(
+                "refusing connections past {most} (max_connections, or the limit on open files)"
+            ));
+            tokio::spawn(shed::refuse(stream, most).map(|()| drop(refusal)));
+            continue;
+        }
+        let (http, service, mut closing, open) =
+            (http.clone(), service.clone(), closing.subscribe(), open.clone());
         tokio::spawn(async move {
-            let _ = stream.set_nodelay(true);
+            let (_, _open) = (stream.set_nodelay(true), open);
+            let (asked, is_old) = (AtomicBool::new(false), AtomicBool::new(false));
             let served = {
                 let mut guarded = pin!(TimeoutWriter::new(Joined(&mut stream)));
                 guarded.as_mut().set_timeout_pinned(Some(WRITE_TIMEOUT));
-                let asked = AtomicBool::new(false);
                 let service = service_fn({
-                    let asked = &asked;
-                    move |request| {
+                    let (asked, is_old) = (&asked, &is_old);
+                    move |request: Request<Incoming>| {
                         asked.store(true, Relaxed);
+                        is_old.store(request.version() == Version::HTTP_10, Relaxed);
                         service.call(request)
                     }
                 });
@@ -93,13 +120,35 @@ where
                 }
             };
             drop(closing);
-            if served.err().is_none_or(|error| error.is_parse()) {
-                // Closing on unread bytes resets the connection, and the caller would lose our error.
-                let _ = timeout(LINGER, tokio::io::copy(&mut stream, &mut tokio::io::sink())).await;
+            match served {
+                // HTTP/1.0 ends a stream by closing, so only a reset shows that it was cut.
+                Err(error) if error.is_user() && is_old.load(Relaxed) => {
+                    _ = stream.set_zero_linger()
+                }
+                Err(error) if !error.is_parse() => {}
+                _ => linger(&mut stream).await,
             }
         });
     }
     drop(listener);
     closing.send_replace(());
     closing.closed().await;
+}
+
+/// Closing on unread bytes resets the connection, and the caller would lose our error.
+async fn linger(stream: &mut TcpStream) {
+    let _ = timeout(LINGER, tokio::io::copy(stream, &mut tokio::io::sink())).await;
+}
+
+/// When it was last made.
+#[derive(Default)]
+struct Complaint(Option<Instant>);
+
+impl Complaint {
+    fn make(&mut self, text: impl Display) {
+        if self.0.is_none_or(|made| made.elapsed() >= COMPLAIN_EVERY) {
+            self.0 = Some(Instant::now());
+            tracing::error!("{text}");
+        }
+    }
 }

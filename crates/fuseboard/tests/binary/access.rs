@@ -86,3 +86,31 @@ fn no_secret_reaches_a_log_an_error_or_the_admin_port() {
         "{seen}"
     );
 }
+
+#[test]
+fn a_service_that_quotes_its_secrets_gets_them_to_no_caller_log_page_or_store() {
+    let service = Service::start(|request, wire| {
+        let status = if request.body == b"move" { 301 } else { 422 };
+        let quoted = format!("{} {:?}", request.line, request.header("x-token"));
+        reply(wire, status, &format!("location: {quoted}\r\n"), quoted.as_bytes())
+    });
+    let config = Board::config(&[&service], "headers: {x-token: header-secret}", "");
+    let config = config.replace(&service.url, &format!("{}/?apiKey=url-secret", service.url));
+    let alerts = "alerts: {webhook: 'http://127.0.0.1:1/webhook-secret'}";
+    let board = Board::start_with(&(config + alerts), &[("FUSEBOARD_LOG", "trace")]);
+    let mut seen =
+        format!("{:?}", board.send("TRACE /agents/a", &[], b"").error(502, "unreachable"));
+    for body in [&b"move"[..], b"refuse"] {
+        let answer = board.send("POST /agents/a", &[("accept-encoding", "gzip")], body);
+        assert_eq!(service.last().header("accept-encoding"), Some("identity"));
+        let id = board.event(&[("authorization", "Bearer caller-secret")], body);
+        seen += &format!("{:?} {} {}", answer.0.headers(), answer.text(), board.ended(&id));
+        seen += &board.ask_admin(&format!("GET /console/events/{id}"), &[]).text();
+    }
+    for file in std::fs::read_dir(board.folder.path().join("fuseboard-data")).unwrap().flatten() {
+        assert_eq!(std::os::unix::fs::MetadataExt::mode(&file.metadata().unwrap()) & 0o077, 0);
+        seen += &String::from_utf8_lossy(&std::fs::read(file.path()).unwrap());
+    }
+    seen += &board.log();
+    assert!(seen.contains("apiKey=**********") && !seen.contains("-secret"), "{seen}");
+}

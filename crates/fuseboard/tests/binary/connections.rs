@@ -107,3 +107,45 @@ fn an_answer_that_comes_before_the_request_is_read_is_passed_on() {
     let upload = vec![0; 10_000_000];
     (0..20).for_each(|_| assert_eq!(board.send("POST /agents/a", &[], &upload).text(), "too big"));
 }
+
+#[test]
+fn a_cut_stream_resets_a_caller_that_speaks_http_1_0() {
+    let service = Service::start(|_, wire| {
+        let head =
+            "HTTP/1.1 200 OK\r\ncontent-type: application/x-ndjson\r\ntransfer-encoding: chunked";
+        wire.write_all(format!("{head}\r\n\r\n3\r\n{{}}\n\r\n").as_bytes()).is_err()
+    });
+    let board = Board::before(&service, "");
+    let heard = std::io::read_to_string(board.open("GET /agents/a HTTP/1.0\r\n\r\n"));
+    assert_eq!(heard.unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+}
+
+#[test]
+fn a_post_with_no_body_says_so() {
+    let service = Service::answering(200, "ok");
+    Board::before(&service, "").raw("POST /agents/a HTTP/1.1\r\nconnection: close\r\n\r\n");
+    assert_eq!(service.last().header("content-length"), Some("0"));
+}
+
+#[test]
+fn an_event_that_kills_its_service_over_a_pooled_connection_has_reached_it() {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let service = Service::answering(200, "");
+    let config = Board::config(&[&service], "retry: {attempts: 1}", "");
+    let board = Board::start(
+        &config.replace(&service.url, &format!("http://{}", listener.local_addr().unwrap())),
+    );
+    let is_request =
+        |socket: &mut std::net::TcpStream| std::io::Read::read(socket, &mut [0; 4096]).unwrap() > 0;
+    let fine = board.event(&[], b"fine");
+    let mut socket = listener.accept().unwrap().0;
+    assert!(
+        is_request(&mut socket)
+            && reply(&mut socket, 200, "", b"")
+            && board.ended(&fine)["state"] == "done"
+    );
+    let poison = board.event(&[], b"poison");
+    assert!(is_request(&mut socket));
+    drop((listener, socket));
+    assert_eq!(board.ended(&poison)["reason"], "exhausted");
+}

@@ -10,8 +10,10 @@ mod durability;
 mod events;
 mod fleet;
 mod formats;
+mod fuzz;
 #[cfg(feature = "kafka")]
 mod kafka;
+mod limits;
 mod outages;
 mod permits;
 mod proxy;

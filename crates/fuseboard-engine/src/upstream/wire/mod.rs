@@ -9,7 +9,7 @@ mod tests;
 
 use super::Fault;
 use crate::{
-    body::{Held, TooLarge},
+    held::{Excess, Held},
     root_cause,
 };
 use bytes::{Buf, Bytes, BytesMut, buf::Chain};
@@ -48,6 +48,10 @@ pub(crate) struct Connection {
     scanned: usize,
     framing: Framing,
     is_kept_alive: bool,
+    /// Of the present request.
+    has_answer: bool,
+    /// An upstream that accepts a request before it has read it still expects all of it.
+    wants_the_rest: bool,
 }
 
 pub(crate) enum Broken {
@@ -75,6 +79,8 @@ impl Connection {
             scanned: 0,
             framing: Framing::Length(0),
             is_kept_alive: true,
+            has_answer: false,
+            wants_the_rest: false,
         }
     }
 
@@ -83,7 +89,7 @@ impl Connection {
         &mut self,
         Request { method, bytes }: Request,
     ) -> impl Future<Output = Result<Parts, Broken>> {
-        self.unsent = Some(bytes);
+        (self.unsent, self.has_answer) = (Some(bytes), false);
         poll_fn(move |cx| {
             loop {
                 ready!(self.poll_new_line(cx))?;
@@ -91,7 +97,8 @@ impl Connection {
                 self.scanned = 0;
                 if !head.is_interim() {
                     self.is_kept_alive &= head.keeps_alive;
-                    self.framing = head.framing;
+                    (self.framing, self.wants_the_rest) =
+                        (head.framing, head.parts.status.is_success());
                     return Poll::Ready(Ok(head.parts));
                 }
             }
@@ -102,6 +109,10 @@ impl Connection {
     pub(super) fn poll_chunk(&mut self, cx: &mut Context) -> Poll<Result<Option<Bytes>, Broken>> {
         loop {
             match &mut self.framing {
+                Framing::Length(0) if self.wants_the_rest && self.unsent.is_some() => {
+                    self.is_kept_alive &= ready!(self.poll_send(cx)).is_ok();
+                    self.unsent = None;
+                }
                 Framing::Length(0) => return Poll::Ready(Ok(None)),
                 Framing::UntilClosed if self.unread.is_empty() => {
                     match ready!(self.poll_more(cx)) {
@@ -131,8 +142,12 @@ impl Connection {
     }
 
     /// Room for the body, unless it is known to be larger than `limit`.
-    pub(super) fn holder(&self, limit: usize) -> Result<Held, TooLarge> {
-        Held::expecting(if let Framing::Length(left) = self.framing { left } else { 0 }, limit)
+    pub(super) fn holder(&self, limit: usize) -> Result<Held, Excess> {
+        Held::answer(if let Framing::Length(left) = self.framing { left } else { 0 }, limit)
+    }
+
+    pub(super) fn is_unanswered(&self) -> bool {
+        !self.has_answer
     }
 
     /// Whether the exchange is over, and another may follow.
@@ -178,6 +193,7 @@ impl Connection {
         let mut read = ReadBuf::uninit(&mut room);
         ready!(self.socket.as_mut().poll_read(cx, &mut read)).map_err(Broken::Io)?;
         self.unread.extend_from_slice(read.filled());
+        self.has_answer |= !read.filled().is_empty();
         Poll::Ready(if read.filled().is_empty() { Err(Broken::Closed) } else { Ok(()) })
     }
 

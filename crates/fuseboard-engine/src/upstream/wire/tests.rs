@@ -152,3 +152,22 @@ async fn the_request_is_still_written_after_the_answer_has_begun() {
     assert!(heard.is_ok_and(|it| it.ends_with(&format!("?{body} rests"))));
     assert!(!connection.is_open());
 }
+
+#[tokio::test]
+async fn an_upstream_that_accepts_before_it_reads_gets_the_whole_request_and_one_that_refuses_need_not()
+ {
+    for (status, gets_all) in [(202, true), (413, false)] {
+        let (near, mut far) = duplex(16);
+        let hasty = async move {
+            far.write_all(format!("HTTP/1.1 {status} -\r\ncontent-length: 0\r\n\r\n").as_bytes())
+                .await
+                .unwrap();
+            far.read_to_end(&mut Vec::new()).await.unwrap()
+        };
+        let asking = async {
+            exchange(&mut Connection::over(near), request(Method::POST, &[0; 9999])).await
+        };
+        let (heard, read) = tokio::join!(asking, hasty);
+        assert_eq!((heard.is_ok(), read == 10_000), (true, gets_all));
+    }
+}

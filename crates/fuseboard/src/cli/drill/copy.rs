@@ -69,6 +69,8 @@ impl Copy {
             pipelines: kept.into_iter().map(|plan| (plan, Topics::default())).collect(),
             store,
             max_backlog,
+            max_held: config.max_held,
+            max_connections: config.max_connections,
             webhook: None,
             breaker_open_for,
             warnings: Vec::new(),

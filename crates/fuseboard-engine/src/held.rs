@@ -1,0 +1,116 @@
+//! Holding a body whole, within `max_body` and `max_held`.
+
+use bytes::{Bytes, BytesMut};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+/// Memory is the process's, so these outlast a config.
+static HELD: AtomicUsize = AtomicUsize::new(0);
+static MAX_HELD: AtomicUsize = AtomicUsize::new(usize::MAX);
+
+/// A smaller body is not counted, so it is served when large ones are not. The limit on connections bounds these.
+const SMALL: usize = 64 * 1024;
+
+pub fn set_max_held(bytes: usize) {
+    MAX_HELD.store(bytes, Relaxed);
+}
+
+pub(crate) fn bytes_held() -> usize {
+    HELD.load(Relaxed)
+}
+
+/// Joins chunks, and copies nothing if there is only one.
+#[derive(Debug)]
+pub struct Held {
+    first: Bytes,
+    joined: BytesMut,
+    limit: usize,
+    /// The length that was announced, so that the buffer need not grow past it.
+    expected: usize,
+    /// How much all bodies may hold while this one still grows.
+    ceiling: usize,
+    /// Its part of `HELD`.
+    counted: Counted,
+}
+
+#[derive(Debug, Default)]
+struct Counted(usize);
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Excess {
+    TooLarge,
+    NoRoom,
+}
+
+impl Held {
+    /// `announced` is its length, or zero if that is not known.
+    pub(crate) fn answer(announced: u64, limit: usize) -> Result<Self, Excess> {
+        Self::new(limit, MAX_HELD.load(Relaxed)).expecting(announced)
+    }
+
+    /// Requests take only half, which leaves room for answers that are already paid for.
+    pub fn request(announced: u64, limit: usize) -> Result<Self, Excess> {
+        Self::new(limit, MAX_HELD.load(Relaxed) / 2).expecting(announced)
+    }
+
+    fn new(limit: usize, ceiling: usize) -> Self {
+        let (first, joined, counted) = Default::default();
+        Self { first, joined, limit, expected: 0, ceiling, counted }
+    }
+
+    /// Nothing is counted before it arrives, or a sender could take all the room by only announcing.
+    fn expecting(self, length: u64) -> Result<Self, Excess> {
+        let expected = usize::try_from(length).unwrap_or(usize::MAX);
+        self.check(expected).map(|()| Self { expected, ..self })
+    }
+
+    fn check(&self, length: usize) -> Result<(), Excess> {
+        if length > self.limit {
+            Err(Excess::TooLarge)
+        } else if length > SMALL
+            && bytes_held().saturating_add(length - self.counted.0) > self.ceiling
+        {
+            Err(Excess::NoRoom)
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn push(&mut self, chunk: Bytes) -> Result<(), Excess> {
+        let length = self.first.len() + self.joined.len() + chunk.len();
+        self.check(length)?;
+        if length > SMALL {
+            HELD.fetch_add(length - std::mem::replace(&mut self.counted.0, length), Relaxed);
+        }
+        if length == chunk.len() {
+            self.first = chunk;
+        } else {
+            self.joined.reserve(std::mem::take(&mut self.expected));
+            self.joined.extend_from_slice(&std::mem::take(&mut self.first));
+            self.joined.extend_from_slice(&chunk);
+        }
+        Ok(())
+    }
+
+    /// They count until the last of their clones is dropped.
+    pub fn into_bytes(self) -> Bytes {
+        match self.counted.0 {
+            0 if self.joined.is_empty() => self.first,
+            0 => self.joined.freeze(),
+            _ => Bytes::from_owner(self),
+        }
+    }
+}
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        if self.joined.is_empty() { &self.first } else { &self.joined }
+    }
+}
+
+impl Drop for Counted {
+    fn drop(&mut self) {
+        if self.0 > 0 {
+            HELD.fetch_sub(self.0, Relaxed);
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! An upstream's own credentials. Some servers quote them, and they are not the caller's to see.
+
+use crate::{
+    headers::{is_credential, names_credential},
+    plan::UpstreamPlan,
+};
+use bytes::Bytes;
+use http::{HeaderValue, Response};
+use memchr::memmem;
+use percent_encoding::percent_decode_str;
+
+/// A shorter value is a placeholder such as `none`, and hiding it would garble errors.
+const SHORTEST: usize = 8;
+
+pub(super) struct Secrets(Vec<Vec<u8>>);
+
+impl Secrets {
+    pub(super) fn of(plan: &UpstreamPlan) -> Self {
+        let headers = plan.headers.iter().filter(|(name, _)| is_credential(name));
+        // The last word leaves out a scheme such as `Bearer`.
+        let in_headers =
+            headers.filter_map(|(_, value)| value.as_bytes().rsplit(|&byte| byte == b' ').next());
+        let pairs =
+            plan.url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+        // Azure has names of its own for them.
+        let in_query =
+            pairs.filter(|(name, _)| names_credential(name) || ["sig", "code"].contains(name));
+        let in_query =
+            in_query.flat_map(|(_, value)| [value.into(), percent_decode_str(value).collect()]);
+        Self(in_headers.map(Vec::from).chain(in_query).filter(|it| it.len() >= SHORTEST).collect())
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(super) fn redact(&self, answer: &mut Response<Bytes>) {
+        for value in answer.headers_mut().values_mut() {
+            if let Some(Ok(starred)) = self.starred(value.as_bytes()).map(HeaderValue::try_from) {
+                *value = starred;
+            }
+        }
+        if let Some(starred) = self.starred(answer.body()) {
+            *answer.body_mut() = starred.into();
+        }
+    }
+
+    /// `None` if it holds none.
+    fn starred(&self, text: &[u8]) -> Option<Vec<u8>> {
+        let mut starred = None;
+        for secret in &self.0 {
+            for start in memmem::find_iter(text, secret) {
+                starred.get_or_insert_with(|| text.to_vec())[start..][..secret.len()].fill(b'*');
+            }
+        }
+        starred
+    }
+}

@@ -1,0 +1,17 @@
+//! What the commands and the console show alike.
+
+/// To the cent, or under a dollar to the millionth. What is not free never shows as zero.
+pub fn dollars(amount: f64) -> String {
+    let digits = match amount {
+        1.0.. => 2,
+        0.000001.. => 6,
+        _ => 9,
+    };
+    let text = format!("${amount:.digits$}");
+    text[..text.trim_end_matches('0').len().max(text.len() - (digits - 2))].into()
+}
+
+/// Terminal codes, and marks that reorder what is around them.
+pub fn is_steering(it: char) -> bool {
+    it.is_control() || matches!(it, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
