@@ -11,6 +11,7 @@ mod models;
 mod pipelines;
 mod prices;
 mod prompts;
+mod simulation;
 mod store;
 mod streams;
 mod traces;
@@ -97,6 +98,31 @@ impl Exporter for Spans {
     }
 }
 
+fn upstream(name: &str) -> UpstreamPlan {
+    UpstreamPlan {
+        name: name.into(),
+        api: Api::Http,
+        url: "http://stand-in/".parse().unwrap(),
+        model: None,
+        price: None,
+        headers: HeaderMap::new(),
+        timeouts: Timeouts {
+            connect: SECOND * 5,
+            attempt: SECOND * 30,
+            first_token: SECOND * 10,
+            idle: SECOND * 5,
+        },
+        idempotent: true,
+        verdicts: vec![],
+        breaker: breaker::Config::new(),
+        retry: retry::Config::new().jitter(Share::percent(0)),
+        bulkhead: bulkhead::Config::new(),
+        attempts: 4,
+        probes: 3,
+        open_for: Some(SECOND * 30),
+    }
+}
+
 fn agent(name: &str, upstreams: Vec<usize>) -> AgentPlan {
     AgentPlan {
         name: name.into(),
@@ -118,30 +144,8 @@ fn rig(scripts: Vec<Vec<Act>>, adjust: impl FnOnce(&mut Plan)) -> Rig {
 }
 
 fn traced_rig(tracer: Tracer, scripts: Vec<Vec<Act>>, adjust: impl FnOnce(&mut Plan)) -> Rig {
-    let upstream = |name: char| UpstreamPlan {
-        name: name.into(),
-        api: Api::Http,
-        url: "http://stand-in/".parse().unwrap(),
-        model: None,
-        price: None,
-        headers: HeaderMap::new(),
-        timeouts: Timeouts {
-            connect: SECOND * 5,
-            attempt: SECOND * 30,
-            first_token: SECOND * 10,
-            idle: SECOND * 5,
-        },
-        idempotent: true,
-        verdicts: vec![],
-        breaker: breaker::Config::new(),
-        retry: retry::Config::new().jitter(Share::percent(0)),
-        bulkhead: bulkhead::Config::new(),
-        attempts: 4,
-        probes: 3,
-        open_for: Some(SECOND * 30),
-    };
     let agent = agent("agent", (0..scripts.len()).collect());
-    let upstreams = ('a'..).take(scripts.len()).map(upstream).collect();
+    let upstreams = ('a'..).take(scripts.len()).map(|name| upstream(&name.to_string())).collect();
     let mut plan = Plan { upstreams, agents: vec![agent], max_body: 4096, max_cache: 4096 };
     adjust(&mut plan);
     let log = Arc::<Mutex<Vec<String>>>::default();
