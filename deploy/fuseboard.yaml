@@ -15,6 +15,7 @@ upstreams:
 agents:
   chat:
     upstreams: [gpt-4o, claude]
+    deadline: 60s
     max_tokens: 1024
     prompt: "Summarise: {{ input }}"
     budget: {usd: 5, per: day}

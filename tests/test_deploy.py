@@ -1,8 +1,10 @@
-"""The files in deploy/, against a real Prometheus that scrapes a running board."""
+"""The files in deploy/, against the binary, and a real Prometheus that scrapes a running board."""
 
+import configparser
 import contextlib
 import json
 import re
+import shutil
 import subprocess
 from pathlib import Path
 from urllib.parse import urlencode
@@ -12,10 +14,12 @@ import openai
 import pytest
 import yaml
 from callers import OpenAiCaller
+from conftest import BINARY
 from stand_ins import Says, error
 from support import eventually, free_port
 
 DEPLOY = Path(__file__).parents[1] / "deploy"
+SECRETS = {"ADMIN_KEY": "admin-key", "OPENAI_API_KEY": "provider-key"}
 
 
 def promtool(*arguments, given=None):
@@ -60,17 +64,88 @@ def prometheus(tmp_path):
         process.wait()
 
 
+@pytest.fixture
+def checked(tmp_path):
+    """Returns a config once `check` has passed it with no warning."""
+
+    def check(text, **variables):
+        (tmp_path / "fuseboard.yaml").write_text(text)
+        run = subprocess.run([BINARY, "check"], cwd=tmp_path, env=SECRETS | variables, capture_output=True)
+        assert run.returncode == 0 and b"warning" not in run.stdout + run.stderr, run
+        return yaml.safe_load(text)
+
+    return check
+
+
+def seconds(text):
+    return int(text.removesuffix("s"))
+
+
+def longest_drain(config):
+    """A board finishes its runs, and then its calls."""
+    return 2 * max(seconds(agent["deadline"]) for agent in config["agents"].values())
+
+
 def test_the_rules_pass_their_unit_tests():
     promtool("check", "config", "prometheus.yml")
     promtool("test", "rules", "alerts.test.yml")
 
 
-def test_compose_mounts_files_that_exist_and_a_config_that_is_valid(fuseboard):
+def test_compose_mounts_files_that_exist_and_a_config_that_is_valid(checked):
     services = yaml.safe_load((DEPLOY / "compose.yaml").read_text())["services"].values()
     mounts = [it.split(":")[0] for service in services for it in service.get("volumes", [])]
     assert [it for it in mounts if it.startswith(".") and not (DEPLOY / it).exists()] == []
     assert all(port.startswith("127.0.0.1:") for service in services for port in service["ports"])
-    fuseboard("check", "--config", DEPLOY / "fuseboard.yaml")
+    config = checked((DEPLOY / "fuseboard.yaml").read_text())
+    [board] = [service for service in services if "build" in service]
+    assert seconds(board["stop_grace_period"]) > longest_drain(config)
+
+
+def test_the_dockerfile_copies_only_what_its_context_has():
+    lines = re.findall(r"^COPY (?!--from)(.*) \S+$", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)
+    copied = set(" ".join(lines).split())
+    assert copied == set(re.findall(r"!(.*)", (DEPLOY / "Dockerfile.dockerignore").read_text()))
+    assert all((DEPLOY.parent / name).exists() for name in copied)
+
+
+def test_the_unit_fits_its_config(checked):
+    config = checked((DEPLOY / "systemd/fuseboard.yaml").read_text())
+    unit = configparser.ConfigParser()
+    unit.read(DEPLOY / "systemd/fuseboard.service")
+    assert config["store"] == f"/var/lib/{unit['Service']['StateDirectory']}"
+    assert seconds(unit["Service"]["TimeoutStopSec"]) > longest_drain(config)
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="systemd is not installed")
+def test_systemd_accepts_the_unit(tmp_path):
+    unit = tmp_path / "fuseboard.service"
+    unit.write_text(
+        (DEPLOY / "systemd" / unit.name).read_text().replace("/usr/local/bin/fuseboard", str(BINARY))
+    )
+    run = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    # A key that it does not know is only a warning.
+    assert run.returncode == 0 and unit.name not in run.stderr, run.stderr
+
+
+def test_the_sidecar_fits_its_config(checked, start_board):
+    files, workload = yaml.safe_load_all((DEPLOY / "kubernetes/sidecar.yaml").read_text())
+    text, pod = files["data"]["fuseboard.yaml"], workload["spec"]["template"]["spec"]
+    checked(text, REDIS_URL="redis://127.0.0.1:6379")
+    config, [sidecar] = checked(text), pod["initContainers"]
+    assert sidecar["restartPolicy"] == "Always"
+    assert pod["terminationGracePeriodSeconds"] > 30 + longest_drain(config)
+    mounts = {mount["name"]: mount["mountPath"] for mount in sidecar["volumeMounts"]}
+    assert f":-{mounts['store']}/" in config["store"]
+    assert f"WORKDIR {mounts['config']}\n" in (DEPLOY / "Dockerfile").read_text()
+
+    ports = {port["name"]: port["containerPort"] for port in sidecar["ports"]}
+    board = start_board("""
+admin_key: unknown-to-the-kubelet
+upstreams: {database: {api: none}}
+""")
+    for probe in [sidecar[f"{kind}Probe"]["httpGet"] for kind in ["startup", "readiness", "liveness"]]:
+        assert config["admin"] == f"0.0.0.0:{ports[probe['port']]}"
+        urlopen(board.admin + probe["path"]).close()
 
 
 def test_every_panel_and_rule_reads_a_real_scrape(stand_in, board_over, prometheus):
