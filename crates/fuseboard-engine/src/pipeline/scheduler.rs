@@ -264,7 +264,7 @@ impl Scheduler {
             let wanted = self
                 .slots
                 .get(&stage.queue)
-                .and_then(|it| it.claim(stage, || pipeline.gate(stage), may_go_solo, now));
+                .and_then(|it| it.claim(pipeline, stage, may_go_solo, now));
             if let Some((claim, is_probe)) = wanted {
                 may_go_solo &= claim.lanes.iter().all(|&(lane, _)| lane != SOLO);
                 batch.claims.push(claim);

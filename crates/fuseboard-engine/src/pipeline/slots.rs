@@ -2,7 +2,7 @@
 
 use super::{
     moves::{REPLAYED, SOLO, SUSPECT, UNTRIED},
-    stage::{Gate, Stage},
+    stage::{Gate, Pipeline, Stage},
 };
 use fuseboard_store::{Claim, Lane, Millis};
 
@@ -29,8 +29,8 @@ impl Slots {
     /// The claim to make, and whether it is for a probe.
     pub(super) fn claim(
         &self,
+        pipeline: &Pipeline,
         stage: &Stage,
-        gate: impl Fn() -> Gate,
         may_go_solo: bool,
         now: Millis,
     ) -> Option<(Claim, bool)> {
@@ -38,14 +38,18 @@ impl Slots {
         if self.next_due().is_none_or(|due| due > now) {
             return None;
         }
-        let (gate, solo) = (gate(), usize::from(may_go_solo));
+        let (gate, solo) = (pipeline.gate(stage), usize::from(may_go_solo));
+        let running = self.running.iter().sum();
         let (limit, untried, suspects) = match gate {
             // Suspects that hang must leave room for fresh work.
             Gate::Flowing(limit) => {
-                let free = limit.saturating_sub(self.running.iter().sum());
+                let free = limit.saturating_sub(running);
                 (free, free, limit.div_ceil(2).saturating_sub(self.running[usize::from(SUSPECT)]))
             }
-            Gate::Probing { untried, suspect } if self.probes == 0 => {
+            // Runs from before the stage parked still hold their slots.
+            Gate::Probing { untried, suspect }
+                if self.probes == 0 && running < pipeline.plan.concurrency =>
+            {
                 (1, untried.into(), (suspect && !is_due(UNTRIED) && !is_due(REPLAYED)).into())
             }
             Gate::Probing { .. } | Gate::Parked => return None,

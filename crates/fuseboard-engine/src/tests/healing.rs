@@ -48,6 +48,22 @@ async fn a_service_that_has_come_back_gets_its_backlog_at_a_growing_pace() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_probe_waits_for_a_slot_that_an_older_run_still_holds() {
+    let service = Service::new();
+    let line = Line::start(&[&service], &|plan, pipeline| {
+        (plan.upstreams[0].timeouts.attempt, pipeline.concurrency) = (MINUTE * 2, 1);
+    })
+    .await;
+    line.send("hang").await;
+    sleep(SECOND).await;
+    line.rig.board.upstreams()[0].breaker().trip();
+    let healthy = line.send("good").await;
+    sleep(MINUTE).await;
+    assert_eq!(service.take(), ["hang"]);
+    assert_eq!(line.ended(&healthy).await.state, "done");
+}
+
+#[tokio::test(start_paused = true)]
 async fn poison_among_good_events_ends_dead_and_leaves_the_breaker_closed() {
     // Spread out, and all at the head of the queue.
     for (poison, gap) in [("hang", 30), ("hang", 1), ("crash", 30), ("crash", 1)] {

@@ -102,27 +102,27 @@ impl Store for Link {
     }
 
     fn count(&self, _: Filter) -> Reply<'_, u64> {
-        unimplemented!("only people ask")
+        unreachable!("only people ask")
     }
 
     fn groups(&self, _: Filter, _: usize) -> Reply<'_, Vec<Group>> {
-        unimplemented!("only people ask")
+        unreachable!("only people ask")
     }
 
     fn spend(&self, _: Range<Millis>) -> Reply<'_, Vec<(Spender, Tally)>> {
-        unimplemented!("only people ask")
+        unreachable!("only people ask")
     }
 
     fn actions(&self, _: usize, _: usize) -> Reply<'_, Vec<String>> {
-        unimplemented!("only people ask")
+        unreachable!("only people ask")
     }
 
     fn add_action(&self, _: String) -> Reply<'_, ()> {
-        unimplemented!("the admin API writes these")
+        unreachable!("the admin API writes these")
     }
 
     fn set_note(&self, _: &str, _: String) -> Reply<'_, ()> {
-        unimplemented!("alerts are off")
+        unreachable!("alerts are off")
     }
 }
 
@@ -149,14 +149,14 @@ impl Peers for Link {
     fn listen(&self, _: Box<dyn Fn(Bell) + Send + Sync>) {}
 
     fn leave(&self) -> Reply<'_, ()> {
-        unimplemented!("boards only crash")
+        unreachable!("boards only crash")
     }
 
     fn served(&self) -> Reply<'_, Vec<Queue>> {
-        unimplemented!("all boards have one config")
+        unreachable!("all boards have one config")
     }
 
     fn tell(&self, _: &str, _: &str) -> Reply<'_, bool> {
-        unimplemented!("no permit is lent")
+        unreachable!("no permit is lent")
     }
 }

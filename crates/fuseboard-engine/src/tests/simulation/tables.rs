@@ -116,7 +116,7 @@ impl Tables {
             // Nothing here grows a week old.
             Scan::Oldest { .. } => Vec::new(),
             Scan::Matching { .. } => {
-                unimplemented!("no stage leaves the config, and nobody searches")
+                unreachable!("no stage leaves the config, and nobody searches")
             }
         }
     }
