@@ -30,7 +30,7 @@ pub use clock::{Clock, timestamp};
 pub use error::{Code, Error};
 pub use fleet::Membership;
 pub use permits::Permits;
-pub use upstream::{Health, Upstream, tls};
+pub use upstream::{Health, Upstream, set_room_for_upstreams, tls};
 
 pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 

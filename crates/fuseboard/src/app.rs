@@ -2,6 +2,7 @@ use crate::{
     config::unknown,
     console::{Switchboard, Traffic},
     keys::Keys,
+    pace::Pace,
     sites::Sites,
 };
 use fuseboard_core::fleet::Fleet;
@@ -38,6 +39,7 @@ pub struct Lasting {
     /// The shared breakers, if the store is Redis.
     pub fleet: Option<Fleet>,
     pub traffic: Traffic,
+    pub pace: Pace,
     /// Set by the demo.
     pub switchboard: OnceLock<Switchboard>,
     pub stopping: AtomicBool,

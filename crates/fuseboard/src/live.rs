@@ -4,12 +4,13 @@ use crate::{
     app::App,
     config::{Config, Source, StorePlan, process_env},
     kafka::Wiring,
+    listener,
     telemetry::webhook,
 };
 use anyhow::{Context, bail, ensure};
 use arc_swap::ArcSwap;
 use axum::extract::FromRef;
-use fuseboard_engine::{held::set_max_held, pipeline::Settings};
+use fuseboard_engine::{held::set_max_held, pipeline::Settings, set_room_for_upstreams};
 use std::{
     net::SocketAddr,
     path::PathBuf,
@@ -76,6 +77,7 @@ impl Live {
         old.alerts.set(webhook, config.breaker_open_for);
         old.pipelines.reload(board.clone(), Settings { pipelines, max_backlog, max_body }).await;
         set_max_held(config.max_held);
+        set_room_for_upstreams(listener::room_for_upstreams());
         let (max_connections, lasting) = (config.max_connections, old.lasting.clone());
         self.0.app.store(App { board, keys, sites, max_body, max_connections, lasting }.into());
         wiring.start(topics, &old.pipelines);

@@ -13,6 +13,7 @@ mod keys;
 mod listener;
 mod live;
 mod outbound;
+mod pace;
 mod respond;
 mod server;
 mod shown;

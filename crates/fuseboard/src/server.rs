@@ -19,6 +19,7 @@ use fuseboard_engine::{
     held::set_max_held,
     money::Ledger,
     pipeline::{Pipelines, Settings},
+    set_room_for_upstreams,
     trace::{Exporter, Tracer},
 };
 use futures_util::{FutureExt, future::BoxFuture};
@@ -95,10 +96,12 @@ impl Server {
             membership,
             fleet,
             traffic: Default::default(),
+            pace: Default::default(),
             switchboard: Default::default(),
             stopping: false.into(),
         });
         set_max_held(config.max_held);
+        set_room_for_upstreams(listener::room_for_upstreams());
         let app =
             App { board, keys, sites, max_body, max_connections: config.max_connections, lasting };
         let live = Live::new(app, fixed, wiring);

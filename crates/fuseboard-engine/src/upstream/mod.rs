@@ -1,5 +1,6 @@
 //! One thing that can fail, with its policy and its connections.
 
+mod descriptors;
 mod fault;
 mod health;
 mod judge;
@@ -10,6 +11,7 @@ mod signs;
 mod target;
 mod wire;
 
+pub use descriptors::set_room_for_upstreams;
 pub(crate) use fault::Fault;
 pub use health::Health;
 pub(crate) use judge::Judged;

@@ -2,7 +2,7 @@
 //! its connection had been idle.
 
 use super::{
-    Dial, Fault,
+    Dial, Fault, descriptors,
     wire::{Connection, Request},
 };
 use crate::{plan::UpstreamPlan, root_cause};
@@ -118,9 +118,13 @@ fn os_error<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a io::Error> {
 /// Ends when no connection is idle.
 async fn sweep(idle: Weak<Mutex<Idle>>) {
     loop {
-        tokio::time::sleep(SWEEP_EVERY).await;
+        let is_scarce = tokio::time::timeout(SWEEP_EVERY, descriptors::scarce()).await.is_ok();
         let Some(idle) = idle.upgrade() else { return };
         let (Idle { connections, limit, is_swept }, now) = (&mut *idle.lock(), Instant::now());
+        if is_scarce {
+            // The older half, so that a busy pool keeps those that it is about to use.
+            connections.drain(..connections.len().div_ceil(2));
+        }
         connections
             .retain_mut(|(since, connection)| now - *since <= *limit && connection.is_open());
         if connections.is_empty() {

@@ -43,10 +43,18 @@ pub async fn handle(
         Ok(Routed::Answered(response)) => return Ok(reply::whole(response)),
         Err(error) => {
             tracing::debug!(code = error.code.as_str(), "request refused");
+            app.pace.hold(error.code).await;
             return Ok(reply::whole(respond::error(dialect, &error)));
         }
     };
-    Ok(reply::to_response(dialect, agent.call(&call, &app.pipelines).await))
+    let reply = agent.call(&call, &app.pipelines).await;
+    drop(call);
+    let code = reply.result.as_ref().err().map(|error| error.code);
+    let response = reply::to_response(dialect, reply);
+    if let Some(code) = code {
+        app.pace.hold(code).await;
+    }
+    Ok(response)
 }
 
 async fn route(app: &App, request: Request<Incoming>) -> Result<Routed<'_>, Error> {

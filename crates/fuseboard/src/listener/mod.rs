@@ -5,7 +5,7 @@ mod shed;
 #[cfg(test)]
 mod tests;
 
-pub use shed::{room_for_admin, room_for_calls};
+pub use shed::{room_for_admin, room_for_calls, room_for_upstreams};
 
 use fuseboard_engine::BoxError;
 use futures_util::FutureExt;

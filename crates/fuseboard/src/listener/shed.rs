@@ -18,6 +18,11 @@ pub fn room_for_calls() -> usize {
     open_files() / 8 * 3
 }
 
+/// Those of the calls, and a few for events.
+pub fn room_for_upstreams() -> usize {
+    open_files() / 16 * 7
+}
+
 pub fn room_for_admin() -> usize {
     MOST_FOR_ADMIN.min(open_files() / 16)
 }

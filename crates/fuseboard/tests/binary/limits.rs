@@ -193,6 +193,21 @@ fn a_lack_of_descriptors_is_not_held_against_an_upstream() {
 }
 
 #[test]
+fn idle_connections_to_many_upstreams_leave_descriptors_for_the_next_call() {
+    let service = Service::answering(200, "ok");
+    let each = |line: &dyn Fn(usize) -> String| (0..200).map(line).collect::<String>();
+    let yaml = format!(
+        "upstreams:\n{}agents:\n{}",
+        each(&|it| format!("  u{it}: {{url: '{}', retry: off}}\n", service.url)),
+        each(&|it| format!("  a{it}: {{upstreams: [u{it}]}}\n"))
+    );
+    let board = Board::start(&yaml);
+    restrict(&board, "--nofile=128:");
+    assert_eq!(board.reload(&yaml).status(), 200);
+    (0..200).for_each(|it| assert_eq!(board.get(&format!("/agents/a{it}")).status(), 200, "{it}"));
+}
+
+#[test]
 fn a_config_that_is_too_large_or_deep_or_that_multiplies_itself_is_refused() {
     let folder = tempfile::tempdir().unwrap();
     let laughs = (1..12).map(|level| {

@@ -7,7 +7,7 @@ mod head;
 #[cfg(test)]
 mod tests;
 
-use super::Fault;
+use super::{Fault, descriptors::Descriptor};
 use crate::{
     held::{Excess, Held},
     root_cause,
@@ -52,6 +52,7 @@ pub(crate) struct Connection {
     has_answer: bool,
     /// An upstream that accepts a request before it has read it still expects all of it.
     wants_the_rest: bool,
+    _descriptor: Descriptor,
 }
 
 pub(crate) enum Broken {
@@ -81,6 +82,7 @@ impl Connection {
             is_kept_alive: true,
             has_answer: false,
             wants_the_rest: false,
+            _descriptor: Descriptor::new(),
         }
     }
 
