@@ -139,3 +139,12 @@ fn a_folder_in_format_2_opens_whole() {
             .any(|it| String::from_utf8_lossy(&it.body).contains("breaker_recovered"))
     });
 }
+
+#[test]
+fn the_format_that_is_written_today_has_a_fixture() {
+    let board = Board::start(&Board::config(&[&Service::echoing()], "", ""));
+    let db = rusqlite::Connection::open(board.folder.path().join("fuseboard-data/store.sqlite"));
+    let format: u32 = db.unwrap().query_row("PRAGMA user_version", [], |row| row.get(0)).unwrap();
+    let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures");
+    assert!(fixtures.join(format!("format-{format}")).is_dir());
+}
