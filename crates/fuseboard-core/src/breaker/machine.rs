@@ -87,15 +87,8 @@ enum Role {
 
 impl Ticket {
     /// As a closed breaker issues it.
-    #[inline]
     pub(super) fn of_call(generation: u64) -> Self {
         Self { generation, role: Role::Call }
-    }
-
-    /// Set if a closed breaker issued it.
-    #[inline]
-    pub(super) fn closed_generation(&self) -> Option<u64> {
-        matches!(self.role, Role::Call).then_some(self.generation)
     }
 
     /// Whether the call took one of a half-open breaker's probe slots.

@@ -5,7 +5,7 @@ use crate::{InvalidSetting, clock};
 use parking_lot::{Mutex, MutexGuard};
 use std::{
     borrow::Cow,
-    fmt,
+    fmt, mem,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     time::{Duration, Instant},
@@ -82,24 +82,26 @@ impl Breaker {
     /// Asks to make a call.
     #[inline]
     pub fn acquire(&self) -> Result<Permit<'_>, Refused> {
-        let Some(generation) = self.0.calm.closed() else { return self.permit(Machine::admit) };
-        let ticket = Some(Ticket::of_call(generation));
-        Ok(Permit { breaker: Cow::Borrowed(self), ticket, began: None, took: None })
+        let call = match self.0.calm.closed() {
+            Some(generation) => Call::Untimed(generation),
+            None => Call::Timed(self.ask_machine(Machine::admit)?),
+        };
+        Ok(Permit { breaker: Cow::Borrowed(self), call })
     }
 
     #[cfg(feature = "tokio")]
     pub(crate) fn acquire_suspect(&self) -> Result<Permit<'_>, Refused> {
-        self.permit(Machine::admit_suspect)
+        let call = Call::Timed(self.ask_machine(Machine::admit_suspect)?);
+        Ok(Permit { breaker: Cow::Borrowed(self), call })
     }
 
-    fn permit(
+    #[cold]
+    fn ask_machine(
         &self,
         admit: fn(&mut Machine, Instant) -> Result<Ticket, Refused>,
-    ) -> Result<Permit<'_>, Refused> {
-        self.with(|machine, now| {
-            let ticket = Some(admit(machine, now)?);
-            Ok(Permit { breaker: Cow::Borrowed(self), ticket, began: Some(now), took: None })
-        })
+    ) -> Result<Box<Timed>, Refused> {
+        self.with(|machine, began| Ok(Timed { ticket: admit(machine, began)?, began, took: None }))
+            .map(Box::new)
     }
 
     /// Whether [`acquire`](Self::acquire) would succeed. It takes no probe slot.
@@ -155,15 +157,39 @@ impl Breaker {
     }
 
     pub(super) fn with_all<T>(&self, step: impl FnOnce(&mut Locked, Instant) -> T) -> T {
+        self.0.with_all(step)
+    }
+}
+
+impl Shared {
+    #[cold]
+    fn tell_machine(&self, call: Call, outcome: Outcome) {
+        self.with_all(|Locked { machine, calm_since, .. }, now| {
+            let (ticket, took) = match call {
+                Call::Reported => return,
+                Call::Untimed(generation) => (Ticket::of_call(generation), Duration::ZERO),
+                Call::Timed(timed) => {
+                    (timed.ticket, timed.took.unwrap_or(now.saturating_duration_since(timed.began)))
+                }
+            };
+            machine.finish(ticket, outcome, took, now);
+            if let Some(generation) = machine.calm_generation().filter(|_| clock::is_real()) {
+                self.calm.begin(generation);
+                *calm_since = Some(now);
+            }
+        });
+    }
+
+    fn with_all<T>(&self, step: impl FnOnce(&mut Locked, Instant) -> T) -> T {
         let now = clock::now();
-        let mut locked = self.0.locked.lock();
+        let mut locked = self.locked.lock();
         if let Some(since) = locked.calm_since.take()
-            && let calls @ 1.. = self.0.calm.end()
+            && let calls @ 1.. = self.calm.end()
         {
             locked.machine.add_successes(calls, since);
         }
         let result = step(&mut locked, now);
-        self.0.calm.set_closed(locked.machine.closed_generation());
+        self.calm.set_closed(locked.machine.closed_generation());
         #[cfg(feature = "redis")]
         if locked.machine.journal.as_mut().is_some_and(|it| std::mem::take(&mut it.is_urgent)) {
             locked.member.iter().for_each(|member| member.bell.notify_one());
@@ -181,10 +207,10 @@ impl Breaker {
     fn announce(&self, change: &Change) {
         #[cfg(feature = "tokio")]
         if change.to.is_open() {
-            self.0.opened.notify_waiters();
+            self.opened.notify_waiters();
         }
         // The panic hook has reported it. Unwinding on would silence the breaker for good.
-        let _ = catch_unwind(AssertUnwindSafe(|| (self.0.listener)(change)));
+        let _ = catch_unwind(AssertUnwindSafe(|| (self.listener)(change)));
     }
 }
 
@@ -199,9 +225,23 @@ impl fmt::Debug for Breaker {
 #[must_use = "the breaker learns nothing from a permit that is not finished"]
 pub struct Permit<'a> {
     breaker: Cow<'a, Breaker>,
-    ticket: Option<Ticket>,
-    /// Left out if no rule asks how long the call took.
-    began: Option<Instant>,
+    call: Call,
+}
+
+/// Two words, so that it stays in registers: a larger one costs more to copy than a success to count.
+#[derive(Debug, Default)]
+enum Call {
+    #[default]
+    Reported,
+    /// Admitted in this generation by a closed breaker, none of whose rules asks how long it takes.
+    Untimed(u64),
+    Timed(Box<Timed>),
+}
+
+#[derive(Debug)]
+struct Timed {
+    ticket: Ticket,
+    began: Instant,
     /// The time to a stream's first content.
     took: Option<Duration>,
 }
@@ -209,56 +249,41 @@ pub struct Permit<'a> {
 impl Permit<'_> {
     /// Whether the call took one of a half-open breaker's probe slots.
     pub fn is_probe(&self) -> bool {
-        self.ticket.as_ref().is_some_and(Ticket::is_probe)
+        matches!(&self.call, Call::Timed(timed) if timed.ticket.is_probe())
     }
 
     /// Reports a stream's first content. Its speed is judged by this moment, and a probe succeeds
     /// here: see [`Machine::first_content`].
     pub fn first_content(&mut self) {
-        let (Some(ticket), Some(began)) = (&mut self.ticket, self.began) else { return };
+        let Call::Timed(timed) = &mut self.call else { return };
         self.breaker.with(|machine, now| {
-            let took = self.took.get_or_insert(now.saturating_duration_since(began));
-            machine.first_content(ticket, *took, now);
+            let took = timed.took.get_or_insert(now.saturating_duration_since(timed.began));
+            machine.first_content(&mut timed.ticket, *took, now);
         });
     }
 
     /// Reports the result.
     #[inline]
     pub fn finish(mut self, outcome: Outcome) {
-        self.report(outcome);
+        let shared = &self.breaker.0;
+        match (mem::take(&mut self.call), outcome) {
+            (Call::Untimed(generation), Outcome::Success) if shared.calm.count(generation) => {}
+            (call, _) => shared.tell_machine(call, outcome),
+        }
     }
 
     /// A permit that no longer borrows the breaker, to move into a task or a stream.
     pub fn into_owned(mut self) -> Permit<'static> {
         let breaker = Cow::Owned(Breaker::clone(&self.breaker));
-        Permit { breaker, ticket: self.ticket.take(), began: self.began, took: self.took }
-    }
-
-    #[inline]
-    fn report(&mut self, outcome: Outcome) {
-        let Some(ticket) = self.ticket.take() else { return };
-        let is_counted =
-            |generation| outcome == Outcome::Success && self.breaker.0.calm.count(generation);
-        if !ticket.closed_generation().is_some_and(is_counted) {
-            self.tell_machine(ticket, outcome);
-        }
-    }
-
-    fn tell_machine(&self, ticket: Ticket, outcome: Outcome) {
-        self.breaker.with_all(|Locked { machine, calm_since, .. }, now| {
-            let took = self.took.or(self.began.map(|began| now.saturating_duration_since(began)));
-            machine.finish(ticket, outcome, took.unwrap_or_default(), now);
-            if let Some(generation) = machine.calm_generation().filter(|_| clock::is_real()) {
-                self.breaker.0.calm.begin(generation);
-                *calm_since = Some(now);
-            }
-        });
+        Permit { breaker, call: mem::take(&mut self.call) }
     }
 }
 
 impl Drop for Permit<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.report(Outcome::Neutral);
+        if !matches!(self.call, Call::Reported) {
+            self.breaker.0.tell_machine(mem::take(&mut self.call), Outcome::Neutral);
+        }
     }
 }
