@@ -30,6 +30,9 @@ const EVENT_OVERHEAD: i64 = 512;
 /// W3C asks for this much at least.
 const LONGEST_TRACESTATE: usize = 512;
 const BACKLOG_RETRY: Duration = Duration::from_secs(5);
+/// For this long after a refusal the store is not asked about as large an event, so that a flood
+/// does not take its time from the events that would make room.
+const STAYS_FULL: Duration = Duration::from_millis(50);
 
 #[derive(JsonSchema, Serialize)]
 pub struct Receipt {
@@ -172,7 +175,12 @@ impl Pipelines {
         caller: Option<&str>,
         key: Option<String>,
     ) -> Result<Receipt, Error> {
-        let tracer = &self.tracer;
+        let (tracer, size) = (&self.tracer, event.size);
+        // Only the store can tell whether one with a key is a repeat, which needs no room.
+        let was_refused = |(least, at): (i64, Instant)| size >= least && at.elapsed() < STAYS_FULL;
+        if key.is_none() && self.no_room.lock().is_some_and(was_refused) {
+            return Err(backlog_full());
+        }
         let span = tracer.records(trace).then(|| {
             let mut span =
                 Span::under(trace, format!("accept {}", event.queue.pipeline), time(began));
@@ -196,12 +204,16 @@ impl Pipelines {
             }
             Accepted::Repeat(id) => Ok(Receipt { id, repeat: true }),
             Accepted::BacklogFull => {
-                let full = Code::Overloaded
-                    .with("this event would take the unfinished ones past max_backlog");
-                Err(Error { retry_after: Some(BACKLOG_RETRY), ..full })
+                *self.no_room.lock() = Some((size, Instant::now()));
+                Err(backlog_full())
             }
         }
     }
+}
+
+fn backlog_full() -> Error {
+    let full = Code::Overloaded.with("this event would take the unfinished ones past max_backlog");
+    Error { retry_after: Some(BACKLOG_RETRY), ..full }
 }
 
 pub(super) fn key_of(pipeline: &str, caller: &str, parts: &[&[u8]]) -> String {

@@ -94,6 +94,8 @@ pub struct Pipelines {
     pub(crate) deaths: Mutex<Deaths>,
     opened: Millis,
     store_error: Mutex<Option<(StoreError, Instant)>>,
+    /// The size of the last event that the backlog had no room for, and when.
+    no_room: Mutex<Option<(i64, Instant)>>,
     pub(crate) duties: Duties,
     /// Until it does, a pipeline may be paused, so nothing is claimed.
     knows_switches: AtomicBool,
@@ -126,6 +128,7 @@ impl Pipelines {
             deaths: Mutex::default(),
             opened: board.clock.now(),
             store_error: Mutex::default(),
+            no_room: Mutex::default(),
             layout: ArcSwap::from_pointee(Layout::new(board, settings, &[])),
         });
         // A fleet reads them with each pulse, and starts without its store if it must.

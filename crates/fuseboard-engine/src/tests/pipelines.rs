@@ -260,3 +260,24 @@ async fn a_dead_join_shows_what_was_sent_and_a_replay_follows_the_mended_config(
     line.ended(&rejected).await;
     assert_eq!(services[1].take().pop().unwrap(), r#"{"event":"x","a":"x+"}"#);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_full_backlog_refuses_without_the_store_but_still_knows_a_repeat() {
+    let service = Service::new();
+    service.set(Some(Act::Refuse));
+    let line = Line::start(&[&service], &|_, _| {}).await;
+    let keyed = HeaderMap::from_iter([(crate::headers::IDEMPOTENCY_KEY, 1.into())]);
+    let send = async |headers: &HeaderMap, kib: usize| {
+        let sent = line.pipelines.accept("p", None, headers, vec![0; kib << 10].into()).await;
+        sent.map(|receipt| receipt.repeat).map_err(|error| error.code)
+    };
+    let plain = HeaderMap::new();
+    assert_eq!(send(&keyed, 600).await, Ok(false));
+    assert_eq!(send(&plain, 600).await, Err(Code::Overloaded));
+    assert_eq!(send(&keyed, 600).await, Ok(true));
+    assert_eq!(send(&plain, 1).await, Ok(false));
+    line.store.fails.store(true, Relaxed);
+    assert_eq!(send(&plain, 600).await, Err(Code::Overloaded));
+    sleep(SECOND / 10).await;
+    assert_eq!(send(&plain, 600).await, Err(Code::StoreUnavailable));
+}
