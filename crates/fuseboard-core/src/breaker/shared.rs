@@ -265,10 +265,17 @@ impl Permit<'_> {
     /// Reports the result.
     #[inline]
     pub fn finish(mut self, outcome: Outcome) {
-        let shared = &self.breaker.0;
-        match (mem::take(&mut self.call), outcome) {
-            (Call::Untimed(generation), Outcome::Success) if shared.calm.count(generation) => {}
-            (call, _) => shared.tell_machine(call, outcome),
+        match (&self.call, outcome) {
+            (&Call::Untimed(generation), Outcome::Success)
+                if self.breaker.0.calm.count(generation) =>
+            {
+                self.call = Call::Reported;
+                // Nothing is left to drop, but the compiler would make a call to find that out.
+                if let Cow::Borrowed(_) = self.breaker {
+                    mem::forget(self);
+                }
+            }
+            _ => self.breaker.0.tell_machine(mem::take(&mut self.call), outcome),
         }
     }
 
