@@ -39,7 +39,8 @@ def counts_at_rest(board: Server) -> dict[str, int]:
     return dict(counts)
 
 
-def fuseboard(bench: Bench, stage: int, store: str) -> float:
+def fuseboard(bench: Bench, stage: int, store: str) -> tuple[int, float]:
+    """The events that were finished, and how many a second."""
     board, script = bench.board(None, settings_of(stage, store)), bench.post_script(EVENT, {})
     began = time.monotonic()
     load = Load(bench, None, f"http://127.0.0.1:{board.port}/pipelines/p/events", script)
@@ -49,7 +50,7 @@ def fuseboard(bench: Bench, stage: int, store: str) -> float:
     result = json.loads(board.get("/api/events?limit=1"))["items"][0]["result"]
     called = board.metric(r'attempts_total\{\S*verdict="success"')
     require(called == done >= accepted and result == "ok", f"{accepted} sent, {called} called, {done} done")
-    return done / took
+    return done, done / took
 
 
 def bullmq(bench: Bench, stage: int) -> float:
@@ -70,10 +71,18 @@ def sync_millis(folder: Path) -> float:
 
 def beside_bullmq(bench: Bench) -> None:
     stage = peers.nginx(bench, None, {"/": "return 200 ok;"}).port
+    redis_micros = []
+
+    def on_redis(bench: Bench) -> float:
+        redis = peers.redis(bench)
+        done, rate = fuseboard(bench, stage, f"redis://127.0.0.1:{redis.port}")
+        redis_micros.append(redis.cpu_seconds() / done * 1e6)
+        return rate
+
     queues: dict[str, Callable[[Bench], float]] = {
         "BullMQ": lambda it: bullmq(it, stage),
-        "Fuseboard, a folder": lambda it: fuseboard(it, stage, in_a_folder(it)),
-        "Fuseboard, Redis": lambda it: fuseboard(it, stage, in_redis(it)),
+        "Fuseboard, a folder": lambda it: fuseboard(it, stage, in_a_folder(it))[1],
+        "Fuseboard, Redis": on_redis,
     }
     rates: dict[str, list[float]] = {name: [] for name in queues}
     for name in list(queues) * ROUNDS:
@@ -82,3 +91,4 @@ def beside_bullmq(bench: Bench) -> None:
     rows = [[name, f"{median(each):,.0f}", ratio(each, rates["BullMQ"])] for name, each in rates.items()]
     table(["", "Finished events/s", "Ratio (range)"], rows)
     print(f"\nOne fdatasync takes {sync_millis(bench.folder):.2f} ms.")
+    print(f"Redis spends {median(redis_micros):.0f} µs of CPU on each of Fuseboard's events.")
